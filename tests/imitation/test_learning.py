@@ -13,6 +13,7 @@ from app.errors import InvalidInput
 from app.tutors.definition import Tutor
 from tests.imitation.classes import QUICK, TUTOR, log_loss, run, two_minds
 from training.algorithms import bundling
+from training.algorithms.imitation import sample
 from training.algorithms.imitation.choices import gather_choices
 from training.algorithms.imitation.demonstrations import select_demonstrations
 from training.algorithms.imitation.descent import fit_pooled
@@ -55,6 +56,17 @@ def test_two_strategies_are_found_and_new_students_placed(graphs):
     assert (results["clusters"], results["switching"]) == (2, 0)
     assert adjusted_rand_score(mind[39::40], served.clusters[39::40].argmax(axis=1)) == 1
     assert log_loss(served.probabilities, test) < IDEAL + 0.05
+
+
+@pytest.mark.parametrize("switching", [0, 0.03])
+def test_a_large_class_is_searched_in_part_and_learnt_whole(switching, monkeypatch, capsys):
+    monkeypatch.setattr(sample, "ENOUGH_CHOICES", 600)
+    monkeypatch.setattr(sample, "ENOUGH_EPISODES", 8)
+    dataset, test = (two_minds(30, 60, seed, switching=switching)[0] for seed in (0, 1))
+    graph, results = learn("em-edm", dataset, sticky=bool(switching), habit=False)
+    assert "Searching among 10 of the 30 episodes" in capsys.readouterr().err
+    assert results["prior"] == pytest.approx([0.5, 0.5], abs=0.15 if switching else 0.01)
+    assert log_loss(run(graph, test).probabilities, test) < IDEAL + (0.15 if switching else 0.05)
 
 
 def test_the_gate_serves_students_who_never_choose(graphs):

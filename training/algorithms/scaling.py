@@ -1,5 +1,7 @@
 """Makes raw features fit for a network, inside the graph: bounded, even in spread, and never NaN."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from scipy.stats import norm
@@ -33,11 +35,15 @@ class RankScaler(nn.Module):
         return torch.where(features.isnan(), 0, self.lowest + (along * self.rise).sum(dim=-2))
 
     def scale(self, features: np.ndarray) -> Tensor:
-        """A whole dataset's features, in pieces that keep memory small."""
-        scaled = torch.empty(features.shape)
-        for start in range(0, len(features), CHUNK_ROWS):
-            scaled[start : start + CHUNK_ROWS] = self(torch.tensor(features[start : start + CHUNK_ROWS]))
-        return scaled
+        return in_chunks(lambda rows: self(torch.tensor(features[rows])), len(features))
+
+
+def in_chunks(compute: Callable[[slice], Tensor], rows: int) -> Tensor:
+    """A result with a row for each of a whole dataset's, made in pieces that keep memory small."""
+    whole = torch.empty(rows, *compute(slice(1)).shape[1:])
+    for start in range(0, rows, CHUNK_ROWS):
+        whole[start : start + CHUNK_ROWS] = compute(slice(start, start + CHUNK_ROWS))
+    return whole
 
 
 def _normal_scores(ordered: np.ndarray, knots: int) -> tuple[np.ndarray, np.ndarray]:

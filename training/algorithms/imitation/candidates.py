@@ -28,6 +28,13 @@ class Candidate(NamedTuple):
     prior: np.ndarray
     log_likelihood: Tensor  # [clusters, rows], when fitted to all students
 
+    def responsibilities(self, levels: list[Choices]) -> list[Tensor]:
+        """[clusters, rows] for each of the levels that it was fitted to."""
+        posterior = sequences_of(levels, 1 if self.switching else None).infer(
+            self.log_likelihood[None], self.prior[None], np.array([self.switching])
+        )
+        return list(posterior.responsibilities[0].split([len(level) for level in levels], dim=1))
+
 
 class Fitter:
     """Fits candidates of one kind: with strategies that are fixed for an episode, or that may switch."""
@@ -36,10 +43,8 @@ class Fitter:
         self.shared, self.sticky, self.sizes = shared, sticky, [len(choices) for choices in levels]
         length = sum(self.sizes) / len(folds)
         self.block = int(np.ceil(length / BLOCKS_PER_EPISODE))
-        self.sequences = sequences_of(levels, len(folds), self.block if sticky else None)
-        self.units = sequences_of(
-            levels, len(folds), int(np.clip(length / 3, 2, LONGEST_STRETCH)) if sticky else None
-        )
+        self.sequences = sequences_of(levels, self.block if sticky else None, len(folds))
+        self.units = sequences_of(levels, int(np.clip(length / 3, 2, LONGEST_STRETCH)) if sticky else None)
         self.levels = [
             Departures(choices, logits, unit, len(self.units.episode), len(folds))
             for choices, logits, unit in zip(levels, shared, self.units.block.split(self.sizes), strict=True)
@@ -108,6 +113,8 @@ def _k_means(view: np.ndarray, seen: np.ndarray | slice, clusters: int, start: i
         return means.fit(view[seen]).predict(view)
 
 
-def sequences_of(levels: list[Choices], episodes: int, block: int | None) -> Sequences:
+def sequences_of(levels: list[Choices], block: int | None, episodes: int = 0) -> Sequences:
+    """`episodes` counts any at the end that have no choices, for results that have a column for each."""
     episode = np.concatenate([choices.episode for choices in levels])
-    return Sequences(episode, np.concatenate([choices.rows for choices in levels]), episodes, block)
+    order = np.concatenate([choices.rows for choices in levels])
+    return Sequences(episode, order, max(episodes, episode.max() + 1), block)

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from app.columns import LEVELS, NONE
-from training.algorithms.imitation.basis import Basis
+from training.algorithms.imitation.basis import Basis, expand
 from training.algorithms.imitation.demonstrations import Demonstrations
 from training.algorithms.interface import CLOSED
-from training.algorithms.scaling import CHUNK_ROWS
+from training.algorithms.scaling import in_chunks
 
 FOLDS = 5
 
@@ -59,6 +59,23 @@ class Choices:
         """From [members, clusters, actions, rows], each row's logits by the member that never saw it."""
         return logits.gather(0, self.fold.expand(1, *logits.shape[1:]))[0]
 
+    def design(self, terms: Tensor) -> Tensor:
+        return in_chunks(lambda rows: expand(self.base[rows], terms), len(self))
+
+    def of_episodes(self, episodes: np.ndarray) -> "Choices":
+        """Those under a mask over the episodes, which are numbered afresh."""
+        kept = episodes[self.episode]
+        return replace(
+            self,
+            rows=self.rows[kept],
+            episode=episodes.cumsum()[self.episode[kept]] - 1,
+            student=self.student[kept],
+            base=self.base[kept],
+            chosen=self.chosen[:, kept],
+            closed=self.closed[:, kept],
+            fold=self.fold[kept],
+        )
+
     def spread_by(self, cluster: np.ndarray) -> "Choices":
         """With new folds, so that no member misses most of a small cluster."""
         fold = deal(self.student, cluster)
@@ -94,7 +111,7 @@ def gather_choices(shown: Demonstrations, seed: int, history: np.ndarray | None 
                 students[own.episode],
                 actions,
                 basis,
-                base=torch.cat([basis(part) for part in torch.from_numpy(features).split(CHUNK_ROWS)]),
+                base=_base(basis, features),
                 chosen=actions[:, own.action].contiguous(),
                 closed=CLOSED * (actions @ torch.from_numpy(~own.allowed).float().T),
                 fold=torch.from_numpy(fold),
@@ -102,3 +119,7 @@ def gather_choices(shown: Demonstrations, seed: int, history: np.ndarray | None 
             )
         )
     return gathered
+
+
+def _base(basis: Basis, features: np.ndarray) -> Tensor:
+    return in_chunks(lambda rows: basis(torch.from_numpy(features[rows])), len(features))

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from training.algorithms.imitation.basis import COMPONENT, expand, with_pairs
+from training.algorithms.imitation.basis import COMPONENT, with_pairs
 from training.algorithms.imitation.choices import Choices
 from training.algorithms.imitation.relevance import Relevance
 
@@ -57,7 +57,7 @@ def _varying_terms(
     """Their columns and rough variances, found as if every unit had met the same states."""
     groups = [(rows, residuals[rows]) for rows in by_episode if len(rows)]
     terms = with_pairs(choices.base, choices.basis.terms(choices.base, groups), groups)
-    design, units = expand(choices.base, terms), [rows for rows in by_unit if len(rows)]
+    design, units = choices.design(terms), [rows for rows in by_unit if len(rows)]
     scores = torch.cat(
         [residuals[rows].T @ design[rows] * (len(design) / len(rows)) ** 0.5 for rows in units]
     )

@@ -21,6 +21,7 @@ from training.algorithms.imitation.gate import Gate, fit_gate
 from training.algorithms.imitation.habit import SHORT_EPISODE, WithHabit, habit_share
 from training.algorithms.imitation.history import WithHistory, past_choices
 from training.algorithms.imitation.learning import Learnt, imitate, mixture_of
+from training.algorithms.imitation.sample import Sample
 from training.algorithms.imitation.search import choose, search, standard_error
 from training.algorithms.imitation.settings import OccupancySettings
 from training.algorithms.imitation.strategies import Strategies, fit_strategies
@@ -41,6 +42,20 @@ def train(datasets: Sequence[Dataset], settings: Settings, seed: int) -> Trained
 
 
 def _learn(shown: Demonstrations, settings: Settings, seed: int) -> Learnt:
+    graph, total, predicted, results = _mixture(shown, settings, seed)
+    if predicted and settings.habit:
+        graph, results["habit"], gain = _with_habit(graph, shown, predicted, settings, seed)
+        total += gain
+    summary = (
+        describe(results) if predicted else ["Strategies: 1 (a policy's draws say nothing of a student)"]
+    )
+    return Learnt(graph, -total / int(shown.imitated.sum()), results, summary)
+
+
+def _mixture(
+    shown: Demonstrations, settings: Settings, seed: int
+) -> tuple[Graph, float, list[np.ndarray], dict[str, Any]]:
+    """Also its held-out log likelihood: in all, and of each choice at each level that moves the posterior."""
     levels = gather_choices(shown, seed)
     fits = dict(
         zip((level.level for level in levels), fit_pooled(levels, settings, settings.occupancy), strict=True)
@@ -58,21 +73,21 @@ def _learn(shown: Demonstrations, settings: Settings, seed: int) -> Learnt:
         "habit": {},
     }
     graph: Graph = mixture_of(shown, fits)
-    rows = sum(map(len, levels))
     if not heard:
-        return Learnt(
-            graph, -total / rows, results, ["Strategies: 1 (a policy's draws say nothing of a student)"]
-        )
+        return graph, total, [], results
 
     pooled = [fits[level.level] for level in heard]
     predicted = held_out_likelihood(heard, pooled)[0].numpy()
     if sizes:
         folds = shown.dataset.folds(FOLDS, seed)
-        candidates = search(heard, pooled, folds, sizes, settings.sticky)
+        sample = Sample.of(heard, pooled, folds, seed)
+        candidates = search(sample.levels, sample.pooled, sample.folds, sizes, settings.sticky)
         chosen = choose(candidates[1:] if settings.clusters else candidates)
-        results["search"] = [_record(candidate, chosen, len(predicted)) for candidate in candidates]
+        results["search"] = [
+            _record(candidate, chosen, sum(map(len, sample.levels))) for candidate in candidates
+        ]
     if sizes and chosen.clusters > 1:
-        found = fit_strategies(heard, chosen, settings)
+        found = fit_strategies(heard, sample.extend(chosen, heard), settings)
         gate = _gate(shown, heard, found, folds)
         fits |= {level.level: fit for level, fit in zip(heard, found.fits, strict=True)}
         graph = mixture_of(shown, fits, prior=found.prior, switching=found.switching, gate=gate)
@@ -83,10 +98,7 @@ def _learn(shown: Demonstrations, settings: Settings, seed: int) -> Learnt:
             "switching": found.switching,
             "gate": gate is not None,
         }
-    if settings.habit:
-        graph, results["habit"], gain = _with_habit(graph, shown, heard, predicted, settings, seed)
-        total += gain
-    return Learnt(graph, -float(total) / rows, results, describe(results))
+    return graph, float(total), np.split(predicted, np.cumsum([len(level) for level in heard])[:-1]), results
 
 
 def _sizes(shown: Demonstrations, heard: list[Choices], settings: Settings) -> list[int]:
@@ -112,12 +124,7 @@ def _gate(shown: Demonstrations, levels: list[Choices], found: Strategies, folds
 
 
 def _with_habit(
-    graph: Graph,
-    shown: Demonstrations,
-    heard: list[Choices],
-    predicted: np.ndarray,
-    settings: Settings,
-    seed: int,
+    graph: Graph, shown: Demonstrations, predicted: list[np.ndarray], settings: Settings, seed: int
 ) -> tuple[Graph, dict[str, float], float]:
     say("Checking whether past choices say more")
     torch.manual_seed(seed)  # so that it is the very model that `bc` with history would be
@@ -126,10 +133,9 @@ def _with_habit(
         for level in gather_choices(shown, seed, past_choices(shown))
         if shown.choosers[level.level] != POLICY
     ]
-    own = np.split(predicted, np.cumsum([len(level) for level in heard])[:-1])
-    short = len(predicted) <= SHORT_EPISODE * len(shown.dataset.episodes)
+    short = sum(map(len, predicted)) <= SHORT_EPISODE * len(shown.dataset.episodes)
     fits, shares, total = {}, {}, 0.0
-    for level, fit, mixed in zip(levels, fit_pooled(levels, settings, 0), own, strict=True):
+    for level, fit, mixed in zip(levels, fit_pooled(levels, settings, 0), predicted, strict=True):
         share, gain = habit_share(mixed, level.log_likelihood(fit.held_out)[0].numpy(), level.episode, short)
         if share:
             fits[level.level], shares[level.level], total = fit, share, total + gain

@@ -9,7 +9,7 @@ from copy import copy
 import torch
 from torch import Tensor
 
-from training.algorithms.imitation.basis import CONSTANT, expand, with_pairs
+from training.algorithms.imitation.basis import CONSTANT, with_pairs
 from training.algorithms.imitation.choices import Choices
 from training.algorithms.imitation.relevance import Relevance
 
@@ -20,7 +20,7 @@ DISPERSIONS = (3, 9, 27, 81)
 class Regression:
     def __init__(self, choices: Choices, responsibilities: Tensor, terms: Tensor) -> None:
         self.choices, self.responsibilities, self.terms = choices, responsibilities, terms
-        self.design = expand(choices.base, terms)
+        self.design = choices.design(terms)
         members, clusters = choices.members, len(responsibilities)
         self.weights = torch.zeros(members, clusters, len(choices.chosen), len(terms))
         self.shared, self.varying = (Relevance(terms[:, 2], members) for _ in range(2))

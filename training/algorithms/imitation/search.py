@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from training.algorithms.imitation.candidates import Candidate, Fitter, sequences_of
+from training.algorithms.imitation.candidates import Candidate, Fitter
 from training.algorithms.imitation.choices import Choices
 from training.algorithms.imitation.descent import Fitted, held_out_likelihood
 from training.algorithms.imitation.regression import fit_regression
@@ -46,13 +46,9 @@ def _best_fitter(levels: list[Choices], pooled: list[Fitted], folds: np.ndarray,
         (level.chosen.mean(dim=1, keepdim=True) + 0.01).log().expand(1, -1, len(level)) for level in levels
     ]
     rough = Fitter(levels, flat, folds, False).fit(clusters)
-    posterior = sequences_of(levels, len(folds), None).infer(
-        rough.log_likelihood[None], rough.prior[None], np.zeros(1)
-    )
-    shares = posterior.responsibilities[0].split([len(level) for level in levels], dim=1)
     means = [
         torch.tensordot(own.mean(dim=1), fit_regression(level, own).held_out(), dims=1)[None]
-        for level, own in zip(levels, shares, strict=True)
+        for level, own in zip(levels, rough.responsibilities(levels), strict=True)
     ]
     fitters = [Fitter(levels, shared, folds, False) for shared in ([fit.held_out for fit in pooled], means)]
     return max(fitters, key=lambda fitter: fitter.fit(clusters).held_out.sum())

@@ -28,9 +28,8 @@ class Strategies(NamedTuple):
 
 def fit_strategies(levels: list[Choices], start: Candidate, settings: OccupancySettings) -> Strategies:
     """The E-step asks the members that never saw the student, so none can cling to its first students."""
-    episodes = len(start.held_out)
-    turns = sequences_of(levels, episodes, block=1)
-    sequences = turns if start.switching else sequences_of(levels, episodes, block=None)
+    turns = sequences_of(levels, block=1)
+    sequences = turns if start.switching else sequences_of(levels, block=None)
 
     def expect(likelihood: Tensor, prior: np.ndarray, switching: np.ndarray) -> Posterior:
         for _ in range(10):
