@@ -15,10 +15,10 @@ from app.errors import PreceptorError
 from preceptor.client import Client
 from preceptor.demo.backend import create_backend
 from preceptor.demo.classes import CLASSES, PROBABILITY, Lessons, write_class
+from preceptor.demo.ports import LOOPBACK, free_port
 from preceptor.demo.workspace import DATABASE, Workspace, claim, finish
 from training.progress import say
 
-LOOPBACK = "127.0.0.1"
 TRAININGS = {"mtl-bim": ("its1", "its2"), "em-edm": ("probability",)}
 PLAYED = 12  # students of each tutor
 PATIENCE = 30  # seconds; on a busy laptop, a slow answer is no outage
@@ -50,7 +50,7 @@ def train(workspace: Workspace) -> None:
 def show(workspace: Workspace) -> None:
     key, watching = (workspace.run("key", "create", "--role", role) for role in ("tutor", "monitor"))
     with socket.create_server((LOOPBACK, 0)) as listener, (workspace.folder / "service.log").open("w") as log:
-        page, port = f"http://{LOOPBACK}:{listener.getsockname()[1]}", _free_port()
+        page, port = f"http://{LOOPBACK}:{listener.getsockname()[1]}", free_port()
         url = f"http://{LOOPBACK}:{port}"
         settings = {"PRECEPTOR_CORS_ORIGINS": page, "PRECEPTOR_DATABASE_TIMEOUT": str(PATIENCE)}
         with workspace.start("serve", "--port", str(port), log=log, **settings) as service:
@@ -80,11 +80,6 @@ def _directions(url: str, page: str, key: str, watching: str, folder: Path) -> s
         f"curl {url}/decide {headers} -d '{request}'\n\n"
         "Press Ctrl-C to stop."
     )
-
-
-def _free_port() -> int:
-    with socket.create_server((LOOPBACK, 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def _wait_until_ready(service: Popen[str], url: str, log: str) -> None:
