@@ -4,6 +4,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from training.datasets.folder import write_dataset
 from training.simulation.course import Course
 from training.simulation.playing import log_class
 from training.simulation.tutors import ITS1, ITS2
+from training.simulation.world import Scores
 
 # The page's tutor: ITS2's course, for a frontend that sends raw steps and computes no features.
 PROBABILITY = replace(
@@ -62,7 +64,7 @@ class Lessons:
                 classroom.take(action)
                 if self._course.tutor.skills and turn.level == STEP:
                     self._note_steps(f"d{number}")
-            list(pool.map(self._finish, self._students))
+            list(pool.map(partial(self._finish, classroom.scores()), self._students))
         return shown
 
     def _situations(self, asking: list[int], at: Any) -> list[dict[str, Any]]:
@@ -101,8 +103,7 @@ class Lessons:
                 }
             )
 
-    def _finish(self, student: int) -> None:
-        scores = self.classroom.scores()
+    def _finish(self, scores: Scores, student: int) -> None:
         tests = [
             {"type": "test", "phase": phase, "score": score}
             for phase in ("pre", "post")
