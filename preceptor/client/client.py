@@ -52,6 +52,7 @@ class Client:
         self._connection = Connection(url, key, **options)
         self._tutor, self._actions, self._timeout = tutor, actions or {}, timeout
         self._episodes: OrderedDict[tuple[str, str], Episode] = OrderedDict()
+        self._remembered = 0  # the sum of their weights
         self._behind: dict[tuple[str, str], Episode] = {}  # these are never forgotten to make room
         self._lock, self._closed = RLock(), Event()
         self._sender: Thread | None = None
@@ -156,19 +157,21 @@ class Client:
         who = {"tutor": self._tutor, "student": student, "episode": episode}
         with self._lock:
             own = self._behind.get(key := _key(who)) or self._episodes.get(key) or Episode(who, self._actions)
-            if key not in self._episodes:
-                self._make_room()
-            self._episodes[key] = own
-            self._episodes.move_to_end(key)
             for event in list(map(own.stamp, events)):
                 own.add(event)
+            if self._episodes.pop(key, None):
+                self._remembered -= own.weight
+            else:
+                self._make_room()
+            own.weight = len(own.decisions) + 1  # with the one that this call may add
+            self._episodes[key] = own
+            self._remembered += own.weight
         return own
 
     def _make_room(self) -> None:
         """Forget the episodes that have been idle longest."""
-        decisions = sum(len(own.decisions) for own in self._episodes.values())
-        while decisions > REMEMBERED_DECISIONS or len(self._episodes) >= REMEMBERED_EPISODES:
-            decisions -= len(self._episodes.popitem(last=False)[1].decisions)
+        while self._remembered > REMEMBERED_DECISIONS or len(self._episodes) >= REMEMBERED_EPISODES:
+            self._remembered -= self._episodes.popitem(last=False)[1].weight
 
     def _ask(self, own: Episode, request: Fields, deadline: float) -> Decision:
         _raise_held(own)

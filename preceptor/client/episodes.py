@@ -34,6 +34,7 @@ class Episode:
         self.errors: list[PreceptorError] = []  # met in the background, and raised by the next call
         self._numbers = count()
         self.decisions: dict[str, tuple[str, object, Decision]] = {}
+        self.weight = 0  # what the client last counted it as, in decisions
         self._last_problem = ""
         self._clock = datetime.now(UTC)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from preceptor.client import Client, Outage, PreceptorError
+from preceptor.client.episodes import Episode
 from tests.support.policies import remembering
 from tests.support.servers import free_port, wait_until
 
@@ -179,3 +180,23 @@ def test_threads_share_a_client(connect, service, deployment, tutor):
     with connect(service.url) as client, ThreadPoolExecutor(8) as pool:
         shown = list(pool.map(lesson, range(8)))
     assert deployment.table(tutor).groupby("cohort")["action"].agg(list).tolist() == shown
+
+
+def test_making_room_looks_at_no_episode_but_those_that_it_forgets(connect, monkeypatch):
+    monkeypatch.setattr("preceptor.client.client.REMEMBERED_DECISIONS", 30)
+    looks = []
+
+    class Watched(Episode):
+        def __getattribute__(self, name):
+            looks.append(super().__getattribute__("who")["student"])
+            return super().__getattribute__(name)
+
+    choices = [{"type": "choice", "request_id": n, "action": "PS"} for n in range(2)]
+    with connect() as client:
+        for student in range(15):
+            client.send(student, *choices)
+        assert len(client._episodes) == 11  # each counts as its two choices, and a decision that may follow
+        for own in client._episodes.values():
+            own.__class__ = Watched
+        client.decide("new", "p1")
+    assert set(looks) == {4}
