@@ -45,6 +45,11 @@ class Entry:
     # A step decision's own `allowed`, which can only narrow what the episode's problem action permits.
     narrowing: np.ndarray | None = None
 
+    @property
+    def correction_mark(self) -> int:
+        """That of the row which overrules this request's decision, if there is one."""
+        return fingerprint(f"correction/{self.request}")
+
 
 def fingerprint(text: str) -> int:
     return int.from_bytes(blake2b(text.encode(), digest_size=8).digest(), signed=True)

@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 
 from app.columns import NONE
-from app.episodes.log import Row
+from app.episodes.log import REPORTS, Row
 from app.tutors.registered import RegisteredTutor
 
 
@@ -30,7 +30,7 @@ def open_actions(tutor: RegisteredTutor, rows: Iterable[Row]) -> list[str]:
 def reported(rows: Iterable[Row]) -> dict[int | None, dict[str, Any]]:
     """Column values from results, by request, and from tests and ends, under None. The later `at` wins."""
     values: dict[int | None, dict[str, Any]] = {None: {}}
-    reports = [row for row in rows if row.kind in ("result", "test", "end")]
+    reports = [row for row in rows if row.kind in REPORTS]
     for row in sorted(reports, key=lambda row: (row.at, row.detail)):
         values.setdefault(row.request, {}).update(orjson.loads(row.detail))
     return values

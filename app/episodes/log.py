@@ -1,9 +1,12 @@
 """The log: the only source of truth. Rows are added, and never changed."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from functools import cache
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import JSON, Connection, Executable, Select, and_, bindparam, cast, column, func, select
 
 from app.episodes.entries import EpisodeKey
 from app.storage.schema import erasures, events
@@ -33,37 +36,70 @@ class Row(NamedTuple):
 
 
 COLUMNS = [events.c[name] for name in Row._fields]
+Logs = dict[EpisodeKey, list[Row]]
+REPORTS = ("result", "test", "end")  # these kinds neither need an episode's state nor change it
+KEY, PLACE, MARK = EpisodeKey._fields, Row._fields[:4], ("student", "mark")
+ERASED = select(erasures.c.student).where(erasures.c.student.in_(bindparam("students", expanding=True)))
+EACH = {"sqlite": func.json_each, "postgresql": func.json_array_elements}
 
 
-def read(connection: Connection, keys: Collection[EpisodeKey]) -> dict[EpisodeKey, list[Row] | None]:
-    """Each episode's rows in commit order; None for an erased student's."""
-    histories: dict[EpisodeKey, list[Row]] = {key: [] for key in keys}
-    students = [key.student for key in keys]
-    query = select(*COLUMNS).where(
-        events.c.tutor.in_({key.tutor for key in keys}), events.c.student.in_(students)
-    )
-    for row in sorted(map(Row._make, connection.execute(query))):
-        histories.get(key_of(row), []).append(row)
-    erased = set(connection.scalars(select(erasures.c.student).where(erasures.c.student.in_(students))))
-    return {key: None if key.student in erased else rows for key, rows in histories.items()}
+def episodes_of(tutor: str) -> Select[str, str]:
+    """The student and episode of each first row."""
+    return select(events.c.student, events.c.episode).where(events.c.tutor == tutor, events.c.sequence == 0)
+
+
+def read(connection: Connection, keys: Collection[EpisodeKey]) -> Logs:
+    """Each episode's rows in commit order. An erased student's episodes are left out."""
+    return _as_logs(connection, keys, _find(connection, KEY, keys))
+
+
+def glance(connection: Connection, keys: Collection[EpisodeKey], marks: Collection[tuple[str, int]]) -> Logs:
+    """As `read`, but only each episode's last row, and the rows that have these students' marks."""
+    rows = {*_find(connection, KEY, keys, last=True), *_find(connection, MARK, marks)}
+    return _as_logs(connection, keys, rows)
 
 
 def find_clashes(connection: Connection, rows: Sequence[Row]) -> set[EpisodeKey]:
     """The episodes in which these rows' places or marks are already taken."""
-    students = {row.student for row in rows}
-    found = select(events.c.tutor, events.c.student, events.c.episode, events.c.sequence, events.c.mark)
-    found = found.where(events.c.student.in_(students))
-    by_place = found.where(
-        events.c.tutor.in_({row.tutor for row in rows}), events.c.sequence.in_({row.sequence for row in rows})
-    )
-    by_mark = found.where(events.c.mark.in_({row.mark for row in rows}))
-    places, marks = {row[:4] for row in rows}, {(row.student, row.mark) for row in rows}
-    return {
-        key_of(row)
-        for row in connection.execute(by_place.union_all(by_mark))
-        if tuple(row[:4]) in places or (row.student, row.mark) in marks
+    by_place = _find(connection, PLACE, [row[:4] for row in rows])
+    by_mark = _find(connection, MARK, [(row.student, row.mark) for row in rows])
+    return set(map(key_of, by_place + by_mark))
+
+
+def _as_logs(connection: Connection, keys: Collection[EpisodeKey], rows: Iterable[Row]) -> Logs:
+    erased = set(connection.scalars(ERASED, {"students": [key.student for key in keys]}))
+    found = {key: list(own) for key, own in groupby(sorted(rows), itemgetter(0, 1, 2))}
+    return {key: found.get(key, []) for key in keys if key.student not in erased}
+
+
+def _find(
+    connection: Connection, names: tuple[str, ...], wanted: Collection[tuple[Any, ...]], last: bool = False
+) -> list[Row]:
+    """The rows whose columns of these names hold one of the wanted tuples."""
+    query = _finding(connection.dialect.name, names, last)
+    found = connection.execute(query, {"wanted": list(wanted), "count": len(wanted)})
+    return list(map(Row._make, found.all()))
+
+
+@cache
+def _finding(dialect: str, names: tuple[str, ...], last: bool) -> Executable:
+    """A join to a JSON list takes one step into the index for each tuple.
+
+    Given `IN` lists, Postgres reads all of a tutor that its statistics do not know yet.
+    """
+    listed = EACH[dialect](bindparam("wanted", type_=JSON)).table_valued(column("value", JSON))
+    each = select(listed).limit(bindparam("count")).subquery()  # or the planner would assume a hundred
+    values: dict[str, Any] = {
+        name: cast(each.c.value[number].as_string(), type(events.c[name].type))
+        for number, name in enumerate(names)
     }
+    if last:
+        other = events.alias()
+        own = select(func.max(other.c.sequence)).where(*(other.c[name] == values[name] for name in names))
+        values["sequence"] = own.scalar_subquery()
+    same = and_(*(events.c[name] == value for name, value in values.items()))
+    return select(*COLUMNS).select_from(each).join(events, same)
 
 
-def key_of(row: Any) -> EpisodeKey:
+def key_of(row: Row) -> EpisodeKey:
     return EpisodeKey(row.tutor, row.student, row.episode)

@@ -10,7 +10,7 @@ import orjson
 
 from app import clock
 from app.columns import CHOOSERS, LEVELS, NONE, POLICY
-from app.episodes.entries import Entry, EpisodeKey, fingerprint
+from app.episodes.entries import Entry, EpisodeKey
 from app.episodes.fold import advance, consider, sample, state_type
 from app.episodes.log import Row
 from app.episodes.state import Episode, Head, by_policy, records, refold, track, tracker_states
@@ -37,7 +37,7 @@ class Plan:
         self._rng = rng
         self._now = clock.now()
         self._marked = {(key, row.mark): row for key, episode in episodes.items() for row in episode.rows}
-        self._cached_heads = {(key, one.head.mark) for key, one in episodes.items() if not one.complete}
+        self._cached_heads = {(key, one.head.mark) for key, one in episodes.items() if not one.checked}
 
     def take(self, entries: Sequence[Entry]) -> None:
         """Each episode's entries go in order, and each turn takes the next one of many episodes together."""
@@ -81,7 +81,7 @@ class Plan:
         self._need_log(entry)
 
     def _need_log(self, entry: Entry) -> None:
-        if not self.episodes[entry.key].complete:
+        if not self.episodes[entry.key].checked:
             self.unsure.add(entry.key)
 
     def _note(self, turn: Turn) -> None:
@@ -167,15 +167,14 @@ class Plan:
             return "duplicate"
         if earlier.level != entry.level or len({earlier.problem, entry.problem} - {None}) > 1:
             return Conflict("this request_id was already used for another level or problem", "request_id")
-        correction_mark = fingerprint(f"correction/{entry.request}")
-        shown = self._marked.get((entry.key, correction_mark), earlier)
+        shown = self._marked.get((entry.key, entry.correction_mark), earlier)
         if entry.kind == "decision":
             return _answer(shown, orjson.loads(shown.detail) or _certain(episode, shown))
         if (shown.action, shown.chosen_by) == (entry.action, entry.chosen_by):
             return "duplicate"
         if shown.kind != "decision":
             return Conflict(f"this request_id was already reported as {shown.action}", "request_id")
-        self._correct(replace(entry, kind="correction", mark=correction_mark), episode, earlier)
+        self._correct(replace(entry, kind="correction", mark=entry.correction_mark), episode, earlier)
         return "accepted"
 
     def _correct(self, entry: Entry, episode: Episode, decision: Row) -> None:
@@ -184,8 +183,10 @@ class Plan:
         if entry.allowed is None and episode.tutor.opens(decision.allowed or "", entry.action):
             entry.allowed = decision.allowed
         self._append(entry, episode, {}, entry.features or decision.features)
-        self._need_log(entry)
-        self._corrected.add(entry.key)
+        if len(episode.rows) > episode.head.sequence:  # all of them
+            self._corrected.add(entry.key)
+        else:
+            self.unsure.add(entry.key)
 
     def _refold(self, keys: Iterable[EpisodeKey]) -> None:
         """Once for a run of corrections, and only when the memory is next needed."""

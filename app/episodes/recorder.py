@@ -1,6 +1,7 @@
 """Takes a batch through the decision path: one exchange with the cache, one plan, one commit."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -21,7 +22,7 @@ from app.studies.assigning import Newcomer, enrol
 
 ATTEMPTS = 20
 EPISODES_A_READ = 32
-Logs = dict[EpisodeKey, list[log.Row]]
+Waiting = dict[EpisodeKey, list[Entry]]
 
 
 class Recorder:
@@ -71,7 +72,7 @@ class Recorder:
         catalog, episodes = self._catalog, {}
         for key, packed in (await self._cache.exchange(keys)).items():
             version, head, pinned, folded, tracked = from_bytes(packed)
-            if version != catalog.version_for(key.tutor, version if pinned else None):
+            if not folded or version != catalog.version_for(key.tutor, version if pinned else None):
                 continue
             if not pinned and key.tutor in catalog.studies:
                 continue  # enrolment needs the pretest, which only the log has
@@ -80,40 +81,72 @@ class Recorder:
         return episodes
 
     async def _from_log(
-        self, cached: dict[EpisodeKey, Episode | None], entries: Sequence[Entry]
+        self, known: dict[EpisodeKey, Episode | None], entries: Sequence[Entry]
     ) -> dict[EpisodeKey, Episode]:
-        """An erased student's episodes are left out."""
-        catalog, remaining = self._catalog, iter(cached)
-        episodes: dict[EpisodeKey, Episode] = {}
+        """A whole log is read only where a glance will not do. An erased student's episodes are left out."""
+        waiting: Waiting = defaultdict(list)
+        for entry in entries:
+            waiting[entry.key].append(entry)
+        hopeful = {
+            key: episode
+            for key, episode in known.items()
+            if (episode and not episode.checked) or _only_reports(waiting[key])
+        }
+        episodes = await self._glance(hopeful, waiting) if hopeful else {}
+        remaining = iter(known.keys() - episodes.keys())
         while some := list(islice(remaining, EPISODES_A_READ)):
-            found = await self._database.promptly(log.read, some)
-            logs = {key: rows for key, rows in found.items() if rows is not None}
-            enrolled = await self._enrol(logs, entries)
-            sources = {}
-            for key, rows in logs.items():
-                own = enrolled[key][0] if key in enrolled else history.last_policy(rows)
-                policy = await catalog.policy(key.tutor, catalog.version_for(key.tutor, own))
-                if (known := cached[key]) and (known.policy, known.head) == (policy, head_of(rows)):
-                    # A repeat, such as a reload, needs the rows but not their replay.
-                    episodes[key] = replace(known, rows=rows, complete=True)
-                else:
-                    sources[key] = catalog.tutors[key.tutor], policy, rows
-            episodes |= dict(zip(sources, rebuild(list(sources.values())), strict=True))
-            for key, (_, study) in enrolled.items():
-                episodes[key].study = study
-            metrics.REBUILDS.inc(sum(bool(logs[key]) for key in sources))
+            episodes |= await self._rebuild({key: known[key] for key in some}, waiting)
         return episodes
 
-    async def _enrol(self, logs: Logs, entries: Sequence[Entry]) -> dict[EpisodeKey, tuple[str, str]]:
+    async def _glance(
+        self, known: dict[EpisodeKey, Episode | None], waiting: Waiting
+    ) -> dict[EpisodeKey, Episode]:
+        """The episodes whose state is right as it stands, as for a repeat, or is not needed."""
+        catalog, episodes = self._catalog, {}
+        entries = [entry for key in known for entry in waiting[key]]
+        marks = {
+            (entry.key.student, mark) for entry in entries for mark in (entry.mark, entry.correction_mark)
+        }
+        for key, rows in (await self._database.promptly(log.glance, known, marks)).items():
+            episode, head = known[key], head_of(rows)
+            if episode and episode.head == head:
+                episodes[key] = replace(episode, rows=rows, checked=True)
+            elif rows and _only_reports(waiting[key]):
+                tutor, policy = catalog.tutors[key.tutor], await catalog.policy(key.tutor, "")
+                episodes[key] = Episode(tutor, policy, head, False, b"", b"", rows, checked=True)
+        return episodes
+
+    async def _rebuild(
+        self, known: dict[EpisodeKey, Episode | None], waiting: Waiting
+    ) -> dict[EpisodeKey, Episode]:
+        catalog, logs = self._catalog, await self._database.promptly(log.read, known)
+        enrolled = await self._enrol(logs, waiting)
+        episodes, sources = {}, {}
+        for key, rows in logs.items():
+            own = enrolled[key][0] if key in enrolled else history.last_policy(rows)
+            policy = await catalog.policy(key.tutor, catalog.version_for(key.tutor, own))
+            if (episode := known[key]) and (episode.policy, episode.head) == (policy, head_of(rows)):
+                # A correction needs the rows, and replays them itself.
+                episodes[key] = replace(episode, rows=rows, checked=True)
+            else:
+                sources[key] = catalog.tutors[key.tutor], policy, rows
+        episodes |= dict(zip(sources, rebuild(list(sources.values())), strict=True))
+        for key, (_, study) in enrolled.items():
+            episodes[key].study = study
+        metrics.REBUILDS.inc(sum(bool(logs[key]) for key in sources))
+        return episodes
+
+    async def _enrol(self, logs: log.Logs, waiting: Waiting) -> dict[EpisodeKey, tuple[str, str]]:
         """The version and study of each episode that is about to make its first decision in a study."""
         enrolled = {}
         for tutor, study in self._catalog.studies.items():
-            newcomers = {}
-            for key, rows in logs.items():
-                if key.tutor == tutor and not history.last_policy(rows):
-                    own = [entry for entry in entries if entry.key == key]
-                    if any(entry.kind == "decision" for entry in own):
-                        newcomers[key] = _newcomer(key, rows, own)
+            newcomers = {
+                key: _newcomer(key, rows, waiting[key])
+                for key, rows in logs.items()
+                if key.tutor == tutor
+                and not history.last_policy(rows)
+                and any(entry.kind == "decision" for entry in waiting[key])
+            }
             if newcomers:
                 conditions = await self._database.promptly(
                     enrol, study.name, list(newcomers.values()), atomic=True
@@ -122,6 +155,10 @@ class Recorder:
                     if condition := conditions.get(key.student):
                         enrolled[key] = study.conditions[condition], study.name
         return enrolled
+
+
+def _only_reports(entries: list[Entry]) -> bool:
+    return all(entry.kind in log.REPORTS for entry in entries)
 
 
 def _newcomer(key: EpisodeKey, rows: list[log.Row], entries: list[Entry]) -> Newcomer:

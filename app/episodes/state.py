@@ -40,16 +40,16 @@ class Episode:
     policy: Policy
     head: Head
     pinned: bool  # whether the policy has made a decision here, and so keeps the episode
-    folded: bytes  # the fold's record
+    folded: bytes  # the fold's record; empty if only the head was read, for reports
     tracked: bytes  # the tracker's record
-    # The whole log if `complete`; otherwise only what the present batch has added.
+    # What the present batch has added; and if `checked` against the log, at least the rows that it repeats.
     rows: list[Row] = field(default_factory=list)
-    complete: bool = False
+    checked: bool = False
     study: str | None = None  # for the first decision to record
 
     def copy(self) -> "Episode":
         state = (self.tutor, self.policy, self.head, self.pinned, self.folded, self.tracked)
-        return Episode(*state, self.rows.copy(), self.complete, self.study)
+        return Episode(*state, self.rows.copy(), self.checked, self.study)
 
     def to_bytes(self) -> bytes:
         version = self.policy.version.encode()
@@ -71,7 +71,7 @@ def rebuild(logs: Sequence[tuple[RegisteredTutor, Policy, list[Row]]]) -> list[E
     for tutor, policy, rows in logs:
         tracked = tutor.tracker.initial_states(1).tobytes() if tutor.tracker else b""
         pinned = history.last_policy(rows) == policy.version
-        episodes.append(Episode(tutor, policy, head_of(rows), pinned, b"", tracked, rows, complete=True))
+        episodes.append(Episode(tutor, policy, head_of(rows), pinned, b"", tracked, rows, checked=True))
     for group in by_policy(episodes):
         refold(group)
         steps = [[(episode, row) for row in episode.rows if row.kind == "step"] for episode in group]

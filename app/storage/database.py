@@ -1,12 +1,12 @@
 """Connects to Postgres or SQLite. SQL is written once, as plain functions of a connection."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import asyncpg
-from sqlalchemy import Connection, event, exc
+from sqlalchemy import Connection, Executable, event, exc
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from app.errors import Unavailable
@@ -14,7 +14,9 @@ from app.errors import Unavailable
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-FAILURES = (OSError, exc.DBAPIError, exc.TimeoutError, asyncpg.PostgresError, asyncpg.InterfaceError)
+# asyncpg raises the last between a server's word that it is shutting down and the connection's end.
+ASYNCPG_FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
+FAILURES = (OSError, exc.DBAPIError, exc.TimeoutError, *ASYNCPG_FAILURES)
 
 
 class Database:
@@ -52,14 +54,26 @@ class Database:
         await connection.execute("SET enable_seqscan = off; SET jit = off")
         return connection
 
+    async def _connect_pooled(self) -> Any:
+        connection = await self.connect()
+        # A join that was planned once, on a tiny log, would read all of an index instead.
+        await connection.execute("SET plan_cache_mode = force_custom_plan")
+        return connection
+
     def _postgres(self, **options: Any) -> AsyncEngine:
         return create_async_engine(
-            "postgresql+asyncpg://", async_creator=self.connect, hide_parameters=True, **options
+            "postgresql+asyncpg://", async_creator=self._connect_pooled, hide_parameters=True, **options
         )
 
     async def close(self) -> None:
         await self.engine.dispose()
         await self._prompt.dispose()
+
+
+def in_pages(connection: Connection, query: Executable, size: int = 250) -> Iterator[Any]:
+    """A query's rows. Work on a connection runs on the event loop, and gives way to others between pages."""
+    for page in connection.execute(query.execution_options(yield_per=size)).partitions():
+        yield from page
 
 
 class DatabaseFailed(Unavailable):

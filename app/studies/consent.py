@@ -6,8 +6,9 @@ from sqlalchemy import Connection, delete, insert, select, union
 
 from app import clock
 from app.access.pseudonyms import Pseudonyms
+from app.episodes import log
 from app.storage import audit
-from app.storage.schema import assignments, consents, erasures, events
+from app.storage.schema import assignments, consents, erasures
 from app.studies.store import read_studies
 
 
@@ -40,7 +41,6 @@ def withheld(connection: Connection, tutor: str) -> set[str]:
 
 def withheld_notice(connection: Connection, tutor: str) -> str:
     """For the commands that read a log: how many of its students they leave out, if any."""
-    firsts = select(events.c.student).where(events.c.tutor == tutor, events.c.sequence == 0)
     left_out = withheld(connection, tutor)
-    count = len(left_out and left_out.intersection(connection.scalars(firsts)))
+    count = len(left_out and left_out.intersection(connection.scalars(log.episodes_of(tutor))))
     return f"{count:,} students of {tutor} are left out, for lack of consent\n" if count else ""

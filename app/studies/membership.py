@@ -19,14 +19,22 @@ class Memberships:
             self._assignments[assignment.student].append(assignment)
 
     def of(self, rows: Sequence[Row]) -> Any:
-        """The assignment that the episode's first decision was made under, or None.
+        """The assignment that an episode belongs to, or None."""
+        detail = next((row.detail for row in rows if row.kind == "decision"), None)
+        chosen_at = next((row.received_at for row in rows if row.kind == "choice"), None)
+        own = self._assignments.get(rows[0].student, ())
+        return next(
+            (one for one in own if belongs(one.study, one.at, one.closed_at, detail, chosen_at)), None
+        )
 
-        A student who got nothing but fallbacks was randomised all the same, and stays in their condition.
-        """
-        if not (own := self._assignments.get(rows[0].student)):
-            return None
-        if first := next((row for row in rows if row.kind == "decision"), None):
-            study = orjson.loads(first.detail).get("study")
-            return next((assignment for assignment in own if assignment.study == study), None)
-        began = min((row.received_at for row in rows if row.kind == "choice"), default=0)
-        return next((one for one in own if one.at <= began <= (one.closed_at or began)), None)
+
+def belongs(
+    study: str, assigned_at: int, closed_at: int | None, detail: str | None, chosen_at: int | None
+) -> bool:
+    """Whether an episode is in a student's study, by its first decision's detail or first choice's time.
+
+    A student who got nothing but fallbacks was randomised all the same, and stays in their condition.
+    """
+    if detail is not None:
+        return orjson.loads(detail).get("study") == study
+    return chosen_at is not None and assigned_at <= chosen_at <= (closed_at or chosen_at)

@@ -4,15 +4,14 @@ from collections import defaultdict
 from datetime import datetime
 
 from pydantic import BaseModel, Field
-from sqlalchemy import Connection, LargeBinary, null, select
+from sqlalchemy import Connection, select
 
 from app import clock
-from app.episodes import history, log
-from app.episodes.entries import EpisodeKey
-from app.storage.schema import assignments, events, releases, studies
+from app.storage.database import in_pages
+from app.storage.schema import assignments, releases, studies
 from app.studies.consent import withheld
-from app.studies.design import Design, Study
-from app.studies.membership import Memberships
+from app.studies.design import Design
+from app.studies.participation import Participation
 from app.studies.store import read_studies, read_study
 
 
@@ -37,24 +36,28 @@ def all_progress(connection: Connection, tutor: str | None = None) -> list[Progr
 
 def progress(connection: Connection, name: str, as_of: int | None = None) -> Progress:
     study, as_of = read_study(connection, name), as_of or clock.now()
-    counts = {condition: Counts() for condition in study.conditions}
-    left_out, episodes = withheld(connection, study.tutor), _episodes(connection, study, as_of)
-    own = assignments.c.study == name, assignments.c.at <= as_of
-    assigned = connection.execute(select(assignments.c.student, assignments.c.condition).where(*own)).all()
-    outside = sum(condition is None for _, condition in assigned)
-    for student, condition in [pair for pair in assigned if pair.condition]:
-        counts[condition].assigned += 1
-        if student not in left_out:
-            counts[condition].enrolled += 1
-            counts[condition].started += bool(episodes[student])
-            counts[condition].finished += any(finished for finished, _ in episodes[student])
-            counts[condition].moved += any(
-                used - {study.conditions[condition]} for _, used in episodes[student]
-            )
-
     opened, closed = connection.execute(
         select(studies.c.opened_at, studies.c.closed_at).where(studies.c.name == name)
     ).one()
+    episodes = Participation(connection, study, closed, as_of)
+    finished, moved = episodes.finished(), episodes.moved()
+    members: defaultdict[str | None, set[str]] = defaultdict(set)
+    assigned = select(assignments.c.student, assignments.c.condition).where(
+        assignments.c.study == name, assignments.c.at <= as_of
+    )
+    for student, condition in in_pages(connection, assigned):
+        members[condition].add(student)
+    left_out, outside, counts = withheld(connection, study.tutor), len(members[None]), {}
+    for condition in study.conditions:
+        enrolled = members[condition] - left_out
+        counts[condition] = Counts(
+            assigned=len(members[condition]),
+            enrolled=len(enrolled),
+            started=len(enrolled & episodes.started),
+            finished=len(enrolled & finished),
+            moved=len(enrolled & moved),
+        )
+
     rollbacks = select(releases.c.version, releases.c.at).where(
         releases.c.tutor == study.tutor, ~releases.c.promoted
     )
@@ -77,30 +80,3 @@ def progress(connection: Connection, name: str, as_of: int | None = None) -> Pro
         counts=counts,
         deviations=deviations,
     )
-
-
-def _episodes(
-    connection: Connection, study: Study, as_of: int
-) -> defaultdict[str, list[tuple[bool, set[str]]]]:
-    """Each student's episodes in the study: whether it is finished, and the policies that served it."""
-    members = select(assignments.c.student).where(assignments.c.study == study.name)
-    theirs = events.c.tutor == study.tutor, events.c.student.in_(members), events.c.received_at <= as_of
-    policies = defaultdict(set)
-    served = select(events.c.student, events.c.episode, events.c.policy).where(
-        *theirs, events.c.policy.is_not(None)
-    )
-    for student, episode, policy in connection.execute(served.distinct()):
-        policies[student, episode].add(policy)
-
-    columns = [null().cast(LargeBinary) if column.name == "features" else column for column in log.COLUMNS]
-    telling = events.c.kind.in_(["test", "end", "choice"]) | events.c.detail.contains('"study":')
-    logs: defaultdict[EpisodeKey, list[log.Row]] = defaultdict(list)
-    for row in map(log.Row._make, connection.execute(select(*columns).where(*theirs, telling))):
-        logs[log.key_of(row)].append(row)
-    episodes, memberships = defaultdict(list), Memberships(connection, study.tutor)
-    for key, rows in logs.items():
-        decided_outside = policies[key.student, key.episode] and not history.last_policy(rows)
-        if not decided_outside and (member := memberships.of(rows)) and member.study == study.name:
-            finished = history.is_finished(history.reported(rows)[None])
-            episodes[key.student].append((finished, policies[key.student, key.episode]))
-    return episodes

@@ -67,8 +67,7 @@ def match_scores(connection: Connection, tutor: str, sheet: Sequence[Graded]) ->
 def _logged_tests(connection: Connection, tutor: str) -> dict[str, dict[str, list[log.Row]]]:
     """Every student's episodes, with the test rows of each."""
     logged: defaultdict[str, dict[str, list[log.Row]]] = defaultdict(dict)
-    firsts = select(events.c.student, events.c.episode).where(events.c.tutor == tutor, events.c.sequence == 0)
-    for student, episode in connection.execute(firsts):
+    for student, episode in connection.execute(log.episodes_of(tutor)):
         logged[student][episode] = []
     tests = select(*log.COLUMNS).where(events.c.tutor == tutor, events.c.kind == "test")
     for row in map(log.Row._make, connection.execute(tests)):

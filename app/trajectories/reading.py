@@ -12,6 +12,7 @@ from sqlalchemy import ColumnElement, Connection, select, true
 from app import clock
 from app.columns import COLUMNS, NAMED_POSTTEST, kind_of
 from app.episodes import history, log
+from app.storage.database import in_pages
 from app.storage.schema import assignments, events
 from app.studies.consent import withheld
 from app.studies.membership import Memberships
@@ -57,8 +58,7 @@ class Trajectories:
             .where(*self._logged, self._may_be_selected())
             .order_by(events.c.student, events.c.episode, events.c.sequence)
         )
-        pages = self._connection.execute(query.execution_options(yield_per=250)).partitions()
-        rows = (log.Row._make(row) for page in pages for row in page)
+        rows = map(log.Row._make, in_pages(self._connection, query))
         pending: list[Record] = []
         for student, own in groupby(rows, lambda row: row.student):
             if student in self._withheld:

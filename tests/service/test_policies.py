@@ -118,7 +118,7 @@ def test_metrics_show_drift_fallbacks_and_errors(deployment, make_lessons):
     lessons.decide(0, "p1", 422, allowed=[])
     lessons.decide(1, 1)  # a repeat rebuilds nothing, and a rollback does
     lessons.service.post("/admin/policies/rollback", {"tutor": lessons.tutor})
-    lessons.send(1, {"type": "end"})
+    lessons.send(1, lessons.choice("own", "WE", chosen_by="student"))
     lessons.service.post("/admin/policies/promote", {"tutor": lessons.tutor, "version": version})
 
     families = text_string_to_metric_families(lessons.service.http.get("/metrics").text)
