@@ -12,8 +12,9 @@ import structlog
 import torch
 
 from app.columns import PROBLEM
-from training.algorithms.reinforcement.experience import Experience, LearnerSettings
+from training.algorithms.reinforcement.experience import Experience
 from training.algorithms.reinforcement.q_learning import TARGET_EVERY, projection, states
+from training.algorithms.reinforcement.settings import LearnerSettings
 from training.datasets.dataset import Dataset
 from training.simulation.choosers import Chooser
 from training.simulation.world import Classroom, Turn

@@ -51,6 +51,19 @@ def test_without_evidence_it_stays_near_the_logging_policy(algorithm, logged, ch
     assert np.mean(moves) < 0.2
 
 
+@pytest.mark.parametrize("algorithm", CAUTIOUS)
+def test_it_explores_no_more_than_a_log_that_already_explored(algorithm, logged, chances):
+    def probability(table):
+        return np.where(table["action"] == "go", 0.1, 0.9)
+
+    action = np.random.default_rng(1).choice(["go", "stay"], 800, p=[0.1, 0.9])
+    dataset = logged(effect=0, action=action, probability=probability)
+    # Adding it to the log's own would give 0.14.
+    assert chances(algorithm, dataset, exploration=0.1, caution=1e6)[:, 0].mean() == pytest.approx(
+        0.1, abs=0.015
+    )
+
+
 @pytest.mark.parametrize("algorithm", ALL)
 def test_it_does_not_win_by_driving_weak_students_away(algorithm, logged, chances):
     """`go` changes no one's reward, but those with bad luck leave after it, so its finishers do better."""

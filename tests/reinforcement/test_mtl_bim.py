@@ -71,7 +71,7 @@ def test_imagination_takes_a_small_loss_for_a_larger_gain_later(logged):
     dataset = logged(300, x=lambda table: table["x"] / 5 + (table["action"] == "go").shift(fill_value=False))
     experience, settings = Experience.of(dataset, 0), Settings(most_updates=150, foresight=1, rounds=4)
     reward = torch.tensor(dataset.decisions.features[:, :1] - np.array([0.3, 0], dtype=np.float32))
-    credit = Credit(reward, 0 * reward, experience.allowed, torch.full((2,), 0.05))
+    credit = Credit(reward, 0 * reward, experience.allowed, experience.logging, torch.full((2,), 0.05))
     model, _ = fit_world_model(
         Corpus([experience], [credit]), settings.model_copy(update={"redistribute": False})
     )

@@ -23,7 +23,7 @@ class Rows(NamedTuple):
     allowed: Tensor
     action: Tensor  # one-hot, as is `previous`
     previous: Tensor
-    logging: Tensor
+    anchor: Tensor
     reward: Tensor  # in the course's `unit` for the level, as is `doubt`
     doubt: Tensor
     known: Tensor
@@ -80,7 +80,7 @@ class Course:
             (experience.allowed.float() @ self.spelling).bool(),
             action,
             previous,
-            experience.logging @ self.spelling,
+            credit.anchor @ self.spelling,
             credit.reward / unit @ self.spelling,
             (credit.doubt / unit).clamp(max=5) @ self.spelling,
             (credit.known.float() @ self.spelling).bool(),

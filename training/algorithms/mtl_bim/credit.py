@@ -31,7 +31,8 @@ class Credit(NamedTuple):
     reward: Tensor  # [rows, actions]
     doubt: Tensor  # the ensemble's standard deviation of that
     known: Tensor  # which of them are targets
-    temperature: Tensor  # by level: the reward that is worth a nat away from the logging policy
+    anchor: Tensor  # the policy that the actor departs from
+    temperature: Tensor  # by level: the reward that is worth a nat away from it
 
 
 class Explanation:
@@ -149,7 +150,8 @@ class Ledger:
             reward[rows] = mean
             allowed = experience.allowed[rows[::every]]
             heat[level] = temperature(mean[::every], torch.stack(members), allowed, experience, settings)
-        return Credit(reward, doubt.sqrt(), experience.allowed & experience.free[:, None], heat)
+        known = experience.allowed & experience.free[:, None]
+        return Credit(reward, doubt.sqrt(), known, experience.anchor(settings.exploration), heat)
 
 
 def _ridge(inputs: Tensor, targets: Tensor) -> Tensor:
@@ -174,4 +176,5 @@ def raw(experience: Experience, settings: Settings) -> Credit:
     reward = ends * torch.tensor(outcome, dtype=torch.float32)[experience.episode]
     taken = torch.eye(experience.allowed.shape[1], dtype=torch.bool)[experience.action]
     heat = torch.full((len(LEVELS),), settings.kl_penalty * experience.share(min(experience.levels)) + 1e-3)
-    return Credit(taken * reward.nan_to_num()[:, None], 0 * taken, taken & reward.isfinite()[:, None], heat)
+    known, anchor = taken & reward.isfinite()[:, None], experience.anchor(settings.exploration)
+    return Credit(taken * reward.nan_to_num()[:, None], 0 * taken, known, anchor, heat)

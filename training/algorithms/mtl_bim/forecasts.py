@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from training.algorithms.reinforcement.advantages import some_rows
+from training.algorithms.reinforcement.experience import some_rows
 
 MOST_ROWS = 100_000
 PENALTIES = torch.logspace(-3, 2, 11, dtype=torch.float64)

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from training.algorithms.mtl_bim.forecasts import forecast
-from training.algorithms.reinforcement.advantages import some_rows
-from training.algorithms.reinforcement.experience import Experience
+from training.algorithms.reinforcement.experience import Experience, some_rows
 from training.algorithms.reinforcement.returns import background
 from training.algorithms.scaling import principal_axes
 

@@ -13,7 +13,8 @@ from training.algorithms.interface import masked_log_softmax
 from training.algorithms.mtl_bim.losses import masked_square
 from training.algorithms.mtl_bim.networks import BOUND, State, joined
 from training.algorithms.mtl_bim.world_model import WorldModel, pick
-from training.algorithms.reinforcement.advantages import centre, some_rows
+from training.algorithms.reinforcement.advantages import centre
+from training.algorithms.reinforcement.experience import some_rows
 from training.progress import track
 
 STARTS = 600  # for each level, in a round

@@ -88,7 +88,7 @@ class Verdict(NamedTuple):
 
     reward: Tensor
     doubt: Tensor
-    log_logging: Tensor
+    log_anchor: Tensor
 
 
 class Shared(nn.Module):
@@ -128,12 +128,12 @@ class Shared(nn.Module):
     def act(self, state: State, sharpness: Tensor) -> tuple[Tensor, Tensor]:
         """The actor's logits, and the rewards that it goes by: less the ensemble's disagreement.
 
-        Logging policy * exp(sharpness * Q) is the policy that maximises Q - KL(policy, logging) / sharpness.
+        Anchor * exp(sharpness * Q) is the policy that maximises Q - KL(policy, anchor) / sharpness.
         """
         verdict = self.judge(state)
         reward = verdict.reward - self.settings.pessimism * verdict.doubt
-        return verdict.log_logging + sharpness[:, None] * (reward + self.ahead(state)), (
-            centre(reward, verdict.log_logging.exp()) if self.settings.redistribute else reward
+        return verdict.log_anchor + sharpness[:, None] * (reward + self.ahead(state)), (
+            centre(reward, verdict.log_anchor.exp()) if self.settings.redistribute else reward
         )
 
 

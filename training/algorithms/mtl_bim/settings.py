@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
-from training.algorithms.reinforcement.advantages import AdvantageSettings
+from training.algorithms.reinforcement.settings import AdvantageSettings
 
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {

@@ -28,9 +28,7 @@ def owners(lead: History) -> Tensor:
 def _targets(lead: History, outcome: Tensor, along: Tensor, uneven: bool) -> Targets:
     """`outcome` is an episode's whole; `along` is the part of it that each row brought at once."""
     experience, owner = lead.experience, owners(lead)
-    earned = along.double().cumsum(dim=0) - along
-    earned = (earned - earned[experience.first][experience.episode]).float()
-    to_come = outcome[experience.episode] - earned
+    to_come = outcome[experience.episode] - experience.earned(along)
     foreseen = held_out(lead.evidence, to_come[lead.rows], lead.folds)
     surprise = to_come - foreseen[owner] * (lead.episode[owner] == experience.episode)
 

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from training.algorithms.mtl_bim.history import History
-from training.algorithms.reinforcement.advantages import MOST_ROWS, contrasts
+from training.algorithms.reinforcement.advantages import contrasts
+from training.algorithms.reinforcement.experience import MOST_ROWS
 from training.algorithms.reinforcement.regression import Prior
 
 # Each group's prior size, in standard deviations of the return over a whole episode.

@@ -12,14 +12,14 @@ from training.algorithms.mtl_bim import losses
 from training.algorithms.mtl_bim.corpus import Corpus, Course
 from training.algorithms.mtl_bim.networks import VAE, Gaussian, Shared, State
 from training.algorithms.mtl_bim.settings import Settings
-from training.algorithms.reinforcement.advantages import some_rows
+from training.algorithms.reinforcement.experience import some_rows
 from training.progress import track
 
 CHECK_EVERY = 25  # updates
 MOST_HELD_OUT = 200  # episodes of a tutor
 PAIRS = 96
 # Reconstruction spends latents on loud features, so it must not outweigh the reward.
-WEIGHTS = {"reward": 1, "doubt": 0.1, "logging": 1, "vae": 0.2, "transition": 0.2}
+WEIGHTS = {"reward": 1, "doubt": 0.1, "anchor": 1, "vae": 0.2, "transition": 0.2}
 
 
 class Batch(NamedTuple):
@@ -68,7 +68,7 @@ class WorldModel(nn.Module):
         parts = {
             "reward": losses.masked_square(verdict.reward - facts.reward, facts.known),
             "doubt": losses.masked_square(verdict.doubt - facts.doubt, facts.known),
-            "logging": -(facts.logging * verdict.log_logging).sum(dim=1).mean(),
+            "anchor": -(facts.anchor * verdict.log_anchor).sum(dim=1).mean(),
             "vae": batch.vae_loss,
         }
         if self.settings.world_model:

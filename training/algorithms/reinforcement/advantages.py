@@ -1,25 +1,11 @@
 """What learners that estimate advantages share: how actions are coded, and how boldly to act on estimates."""
 
 import torch
-from pydantic import Field
 from scipy.linalg import helmert
 from torch import Tensor
 
-from training.algorithms.reinforcement.experience import Experience, LearnerSettings
-
-MOST_ROWS = 20_000
-
-
-class AdvantageSettings(LearnerSettings):
-    caution: float = Field(
-        0.4, ge=0, le=1e6, description="How closely weak evidence keeps to the logging policy"
-    )
-    kl_penalty: float = Field(
-        0.1,
-        ge=0,
-        le=1e6,
-        description="The cost of a nat from the logging policy at every problem, in return SDs",
-    )
+from training.algorithms.reinforcement.experience import Experience
+from training.algorithms.reinforcement.settings import AdvantageSettings
 
 
 def contrasts(allowed: Tensor) -> Tensor:
@@ -37,7 +23,7 @@ def centre(values: Tensor, probabilities: Tensor) -> Tensor:
 def temperature(
     mean: Tensor, draws: Tensor, allowed: Tensor, experience: Experience, settings: AdvantageSettings
 ) -> float:
-    """The t in policy = logging policy * exp(advantage / t), from advantages [rows, actions] and their draws.
+    """The t in policy = anchor * exp(advantage / t), from advantages [rows, actions] and their draws.
 
     Caution makes a typical lead in logits (signal / doubt)^2 / caution: none without evidence. The
     KL penalty is there because advantages hold only near the logging policy, however well they are known.
@@ -46,7 +32,3 @@ def temperature(
     signal, doubt = (float((centre(values, even).square() * even).mean()) for values in (mean, draws - mean))
     price = settings.kl_penalty * experience.share(min(experience.levels))
     return price + settings.caution * doubt**2 / (signal**1.5 + 1e-27) + 1e-6
-
-
-def some_rows(rows: Tensor, most: int = MOST_ROWS) -> Tensor:
-    return rows if len(rows) <= most else rows[torch.randperm(len(rows))[:most]]

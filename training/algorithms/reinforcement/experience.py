@@ -6,12 +6,10 @@ from typing import Self
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor
 
 from app.columns import NONE, PROBLEM
 from app.tutors.definition import Tutor
-from training.algorithms.interface import BaseSettings
 from training.algorithms.reinforcement.returns import FOLDS, Returns, background, foreseen, standard_returns
 from training.algorithms.scaling import RankScaler
 from training.datasets.dataset import Dataset
@@ -19,18 +17,8 @@ from training.datasets.propensities import logging_probabilities
 
 # An estimate this high is taken for a fixed rule, whose choices say nothing of the other actions.
 RULED = 0.96
-
-
-class LearnerSettings(BaseSettings):
-    exploration: float = Field(
-        0.05, ge=0, le=1, description=BaseSettings.model_fields["exploration"].description
-    )
-    dropout_penalty: float = Field(
-        2,
-        ge=0,
-        le=100,
-        description="What an unfinished episode costs, in standard deviations of the return",
-    )
+LEAST_KEPT = 0.2  # of a rare action's probability, so that evidence can still raise it
+MOST_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -130,6 +118,20 @@ class Experience:
         outcome = np.where(self.returns.unfinished, -dropout_penalty, self.surprise)
         return outcome - np.nanmean(outcome)
 
+    def earned(self, along: Tensor) -> Tensor:
+        """For each row, the sum of `along` over its episode's earlier rows."""
+        before = along.double().cumsum(dim=0) - along
+        return (before - before[self.first][self.episode]).float()
+
+    def anchor(self, exploration: float) -> Tensor:
+        """The policy to keep to without evidence: the logging policy, less the exploration that serving adds.
+
+        Otherwise a bundle would explore more than its log did, and more again with each retraining.
+        """
+        logging, even = self.logging.double(), self.allowed / self.allowed.sum(dim=1, keepdim=True).double()
+        anchor = (logging - exploration * even).maximum(LEAST_KEPT * logging)
+        return (anchor / anchor.sum(dim=1, keepdim=True)).float()
+
     def share(self, level: int) -> float:
         """How much of an episode one decision is. A problem's steps together count as half a problem."""
         rows, lead = self.levels[level], min(self.levels)
@@ -151,3 +153,7 @@ class Experience:
         if self.estimated.any():
             line += "; {probabilities_estimated:.0%} of logging probabilities estimated"
         return f"{self.tutor.name}: {line.format(**self.facts())}"
+
+
+def some_rows(rows: Tensor, most: int = MOST_ROWS) -> Tensor:
+    return rows if len(rows) <= most else rows[torch.randperm(len(rows))[:most]]

@@ -12,15 +12,10 @@ from torch.nn.functional import pad
 
 from app.columns import LEVELS, PROBLEM
 from training.algorithms.interface import Graph, Trained, masked_log_softmax
-from training.algorithms.reinforcement.advantages import (
-    MOST_ROWS,
-    AdvantageSettings,
-    contrasts,
-    some_rows,
-    temperature,
-)
-from training.algorithms.reinforcement.experience import Experience
+from training.algorithms.reinforcement.advantages import contrasts, temperature
+from training.algorithms.reinforcement.experience import MOST_ROWS, Experience, some_rows
 from training.algorithms.reinforcement.regression import Prior, regress
+from training.algorithms.reinforcement.settings import AdvantageSettings
 from training.algorithms.scaling import RankScaler, principal_axes
 from training.datasets.dataset import Dataset
 
@@ -81,13 +76,15 @@ def fit(experience: Experience, settings: Settings, rng: np.random.Generator) ->
 
     fits = torch.tensor(np.vstack([posterior.mean, posterior.draws]), dtype=torch.float32)
     weights = torch.zeros(len(LEVELS), 1 + experience.features.shape[1], experience.allowed.shape[1])
+    anchor = experience.anchor(settings.exploration)
     widths = [basis.shape[1] * coding.shape[1] for basis, coding in bases.values()]
     for (level, (basis, coding)), fit in zip(bases.items(), fits.split(widths, dim=1), strict=True):
         fit = basis @ fit.unflatten(1, (coding.shape[1], -1)).mT @ coding.T
         rows = some_rows(experience.levels[level], 2000)
         advantages = _inputs(experience, rows) @ fit
         heat = temperature(advantages[0], advantages[1:], experience.allowed[rows], experience, settings)
-        weights[level] = _logging_weights(experience, some_rows(experience.levels[level])) + fit[0] / heat
+        rows = some_rows(experience.levels[level])
+        weights[level] = _nearest_weights(experience, rows, anchor[rows]) + fit[0] / heat
     return Linear(experience.scaler, weights)
 
 
@@ -105,15 +102,15 @@ def _basis(features: Tensor, most: int) -> Tensor:
     return basis
 
 
-def _logging_weights(experience: Experience, rows: Tensor) -> Tensor:
-    """The linear softmax policy nearest to the logging policy."""
-    inputs, allowed, logging = _inputs(experience, rows), experience.allowed[rows], experience.logging[rows]
+def _nearest_weights(experience: Experience, rows: Tensor, policy: Tensor) -> Tensor:
+    """The linear softmax policy nearest to `policy` on these rows."""
+    inputs, allowed = _inputs(experience, rows), experience.allowed[rows]
     weights = torch.zeros(inputs.shape[1], allowed.shape[1], requires_grad=True)
     optimiser = torch.optim.LBFGS([weights], max_iter=40, tolerance_grad=1e-5, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimiser.zero_grad()
-        fit = -(logging * masked_log_softmax(inputs @ weights, allowed)).sum()
+        fit = -(policy * masked_log_softmax(inputs @ weights, allowed)).sum()
         total = (fit + weights[1:].square().sum() / 2) / len(rows)
         total.backward()
         return total

@@ -16,8 +16,8 @@ from torch.nn.functional import cross_entropy, smooth_l1_loss
 
 from app.columns import LEVELS, NONE, PROBLEM, STEP
 from training.algorithms.interface import CLOSED, Graph, Trained
-from training.algorithms.reinforcement.advantages import some_rows
-from training.algorithms.reinforcement.experience import Experience, LearnerSettings
+from training.algorithms.reinforcement.experience import Experience, some_rows
+from training.algorithms.reinforcement.settings import LearnerSettings
 from training.algorithms.rules.constant import CERTAIN
 from training.algorithms.scaling import RankScaler, principal_axes
 from training.progress import track
@@ -80,8 +80,7 @@ def transitions(experience: Experience, axes: Tensor, settings: QSettings, used:
     outcome = torch.tensor(experience.outcome(settings.dropout_penalty), dtype=torch.float32)
     rows, successor = torch.arange(len(experience.episode)), experience.successor
     last = successor == NONE
-    earned = experience.reward.double().cumsum(dim=0) - experience.reward
-    so_far = (earned - earned[experience.first][experience.episode]).float()
+    so_far = experience.earned(experience.reward)
     reward = torch.where(last, outcome[experience.episode], so_far[successor]) - so_far
     usable = (torch.tensor(used) & ~outcome.isnan())[experience.episode]
     pools = [rows[usable & (experience.level == level)] for level in experience.level[usable].unique()]
