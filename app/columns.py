@@ -1,5 +1,6 @@
 """The dataset format: its files, its columns, and the words and numbers that they may hold."""
 
+from datetime import timedelta
 from typing import Literal, get_args
 
 TUTOR_FILE = "tutor.toml"
@@ -43,7 +44,9 @@ COLUMNS: dict[str, Kind] = {
     "posttest": "number",
     "training_minutes": "number",
     "finished": "flag",
+    "episode_in_progress": "flag",
 }
+ABANDONED_AFTER = timedelta(days=14)  # of silence, which ends an episode's being in progress
 
 
 def kind_of(column: str) -> Kind | None:

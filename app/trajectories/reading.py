@@ -10,7 +10,7 @@ import pyarrow as pa
 from sqlalchemy import ColumnElement, Connection, select, true
 
 from app import clock
-from app.columns import COLUMNS, NAMED_POSTTEST, kind_of
+from app.columns import ABANDONED_AFTER, COLUMNS, NAMED_POSTTEST, kind_of
 from app.episodes import history, log
 from app.storage.database import in_pages
 from app.storage.schema import assignments, events
@@ -34,6 +34,7 @@ class Trajectories:
             events.c.tutor == selection.tutor,
             events.c.received_at <= clock.to_microseconds(selection.as_of),
         )
+        self._lately = clock.to_microseconds(selection.as_of - ABANDONED_AFTER)
         self._withheld = withheld(connection, selection.tutor)
         self._memberships = Memberships(connection, selection.tutor)
 
@@ -90,6 +91,7 @@ class Trajectories:
             return []
         reported, member = history.reported(rows), self._memberships.of(rows)
         history.move_stray_rewards(rows, shown, reported)
+        finished, ended = history.is_finished(reported[None]), "finished" in reported[None]
         episode = {
             "student": rows[0].student,
             "episode": rows[0].episode or None,
@@ -97,7 +99,8 @@ class Trajectories:
             "condition": member and member.condition,
             "pretest": member and member.pretest,
             **reported[None],
-            "finished": history.is_finished(reported[None]),
+            "finished": finished,
+            "episode_in_progress": not (finished or ended) and shown[-1].at > self._lately,
         }
         if not self._is_selected(shown, episode, member and member.study):
             return []

@@ -53,6 +53,20 @@ def test_one_wild_return_does_not_set_the_scale(logged):
     assert standard_returns(logged(300), rewards).scale < 1.2
 
 
+@pytest.mark.parametrize(("students", "left"), [(20, [0]), (6, [])])
+def test_only_among_stragglers_does_an_unusual_silence_mean_leaving(students, left, logged):
+    """Students start a minute apart and act once a minute. The first and the last have not finished."""
+    dataset = logged(
+        students,
+        length=2,
+        at=lambda table: pd.to_datetime(table["student"] + table["turn"], unit="m", utc=True),
+        episode_in_progress=lambda table: table["student"].isin([0, students - 1]),
+    )
+    returns = standard_returns(dataset, dataset.episodes["reward"].to_numpy())
+    assert np.flatnonzero(returns.left).tolist() == left
+    assert np.flatnonzero(returns.left ^ returns.working).tolist() == [0, students - 1]
+
+
 def test_missing_probabilities_are_estimated(logged):
     draws = np.random.default_rng(1).random(2000)
     dataset = logged(

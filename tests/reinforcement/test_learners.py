@@ -76,6 +76,20 @@ def test_it_does_not_win_by_driving_weak_students_away(algorithm, logged, chance
 
 
 @pytest.mark.parametrize("algorithm", ALL)
+def test_students_who_are_still_working_do_not_count_against_a_slow_action(algorithm, logged, chances):
+    """`go` is better, and takes longer, so half of those who got it have no reward yet."""
+
+    def working(table):
+        return (table["action"] == "go") & (table["student"] % 2 == 0)
+
+    def reward(table):
+        return (table["luck"] + (table["action"] == "go")).mask(working(table))
+
+    dataset = logged(1000, 1, 0, reward=reward, episode_in_progress=working)
+    assert chances(algorithm, dataset)[:, 0].mean() > 0.7
+
+
+@pytest.mark.parametrize("algorithm", ALL)
 def test_a_tutor_that_chooses_only_steps(algorithm, logged, chances):
     steps = logged(400, length=2)
     tutor = Tutor(name="steps", features=["x", "y"], actions={"task": ["go", "stay"]})

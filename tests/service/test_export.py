@@ -73,6 +73,16 @@ def test_filters_take_whole_episodes(lessons):
         assert lessons.table(**filters)["student"].tolist() == students
 
 
+def test_an_episode_is_in_progress_until_it_ends_or_falls_silent(lessons):
+    lessons.decide("working", "p1")
+    lessons.decide("finished", "p1", events=[{"type": "end"}])
+    lessons.decide("left", "p1", events=[{"type": "end", "finished": False}])
+    lessons.decide("silent", "p1", at=(pd.Timestamp.now("UTC") - pd.Timedelta(days=15)).isoformat())
+    episodes = lessons.deployment.dataset(lessons.tutor).episodes
+    assert episodes["student"][episodes["episode_in_progress"]].tolist() == [lessons.pseudonym("working")]
+    assert episodes["student"][episodes["finished"]].tolist() == [lessons.pseudonym("finished")]
+
+
 @pytest.mark.parametrize(
     ("query", "status"),
     [

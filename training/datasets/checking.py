@@ -23,7 +23,7 @@ from app.tutors.definition import Tutor
 from training.datasets.dataset import Dataset
 
 DTYPES = {"text": "str", "number": "float64", "flag": "boolean", "time": "datetime64[us, UTC]"}
-DEFAULTS = {"level": "problem", "chosen_by": "tutor", "episode": "", "allowed": "", "finished": True}
+DEFAULTS = {"level": "problem", "chosen_by": "tutor", "episode": "", "allowed": ""}
 COLUMNS_AT_ONCE = 16  # a cache line of the matrix
 
 
@@ -82,7 +82,9 @@ def _typed(table: pd.DataFrame, place: Place) -> pd.DataFrame:
     table = table.reset_index(drop=True)
     absent = pd.Series(None, index=table.index, dtype=object)
     typed = pd.DataFrame({c: table.get(c, absent).astype(DTYPES[kind_of(c) or "number"]) for c in columns})
-    typed = typed.fillna(DEFAULTS).astype({"finished": bool})
+    in_progress = typed["episode_in_progress"].fillna(False).astype(bool)
+    finished = typed["finished"].fillna(~in_progress).astype(bool)
+    typed = typed.fillna(DEFAULTS).assign(finished=finished, episode_in_progress=in_progress & ~finished)
     for column in ("student", "action"):
         if (empty := typed[column].isna()).any():
             raise InvalidInput(f"{place(int(empty.argmax()))} has no {column}")

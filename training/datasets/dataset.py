@@ -33,7 +33,7 @@ class Dataset:
         """A row for each episode, by its number, with the tutor's `reward`; NaN where that is missing."""
         grouped = self.table.groupby(self.decisions.episode)
         named = [column for column in self.table if column.startswith(NAMED_POSTTEST)]
-        episodes = grouped[[*EPISODE_COLUMNS, *named, "finished"]].last()
+        episodes = grouped[[*EPISODE_COLUMNS, *named, "finished", "episode_in_progress"]].last()
         pre, post, minutes = (episodes[c].to_numpy() for c in ("pretest", "posttest", "training_minutes"))
         match self.tutor.reward:
             case "nlg":

@@ -16,7 +16,7 @@ from training.importing.request import STEP_COLUMNS, Request, flag
 # Going on without one of these would quietly lose the outcome or the order.
 MUST_FIT = ("student", "action", "reward", "at")
 FEWEST_MARKS = 5  # on a test of this many marks, somebody scores more than one
-PER_EPISODE = ("pretest", "posttest", "training_minutes", "finished")
+PER_EPISODE = ("pretest", "posttest", "training_minutes", "finished", "episode_in_progress")
 
 
 @dataclass(frozen=True)

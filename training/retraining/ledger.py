@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import orjson
 from sqlalchemy import Connection, func, insert, select
 
 from app import clock
@@ -10,7 +9,7 @@ from app.errors import Conflict
 from app.policies.bundle import Bundle
 from app.policies.store import add_policy, promote, read_bundle, read_releases
 from app.storage import audit
-from app.storage.schema import erasures, events, retrainings, spent_students
+from app.storage.schema import erasures, retrainings, spent_students
 from app.tutors.store import read_tutor
 
 
@@ -19,7 +18,6 @@ class Standing(NamedTuple):
     live: Bundle
     attempt: int  # the next one's number, from 1
     spent: set[str]  # students whom an earlier attempt trained or tested on
-    left: frozenset[str] = frozenset()  # students whose frontend said that they will not finish
 
     @property
     def alpha(self) -> float:
@@ -33,11 +31,7 @@ def read_standing(connection: Connection, tutor: str) -> Standing:
         raise Conflict(f"tutor {tutor} has no live policy to compare with; add one with `policy add --live`")
     attempt = _next_attempt(connection, tutor)
     spent = connection.scalars(select(spent_students.c.student).where(spent_students.c.tutor == tutor))
-    ends = select(events.c.student, events.c.detail).where(events.c.kind == "end", events.c.tutor == tutor)
-    left = frozenset(
-        student for student, detail in connection.execute(ends) if not orjson.loads(detail)["finished"]
-    )
-    return Standing(tutor, read_bundle(connection, live), attempt, set(spent), left)
+    return Standing(tutor, read_bundle(connection, live), attempt, set(spent))
 
 
 def conclude(

@@ -6,17 +6,16 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from app.columns import ABANDONED_AFTER
 from training.datasets.combining import combine
 from training.datasets.dataset import Dataset
 from training.datasets.overlap import found_in, seen_by, without_copies
+from training.datasets.working import STRAGGLERS
 from training.retraining.ledger import Standing
 
 FEWEST_NEW = 20
 # Each attempt spends error rate and students, so a nightly job waits until the class has grown by this share.
 GROWTH = 0.25
-# A student who is still working would count as a leaver, and be spent, so an attempt waits for all but these.
-STRAGGLERS = 0.15
-ABANDONED_AFTER = pd.Timedelta(days=14)
 
 
 class Split(NamedTuple):
@@ -68,9 +67,10 @@ def _check_enough(log: Dataset, new: np.ndarray, standing: Standing, fewest: int
     finishers = students[new & _rewarded(log)].nunique()
     if finishers < (needed := fewest or max(FEWEST_NEW, round(GROWTH * len(standing.spent)))):
         raise NotYet(f"{finishers} new students have finished with a reward, and an attempt needs {needed}")
-    latest = log.table["at"].groupby(log.decisions.episode).max()
-    active = (latest > pd.Timestamp.now("UTC") - ABANDONED_AFTER) & ~students.isin(standing.left)
-    waiting = (new & ~_rewarded(log) & active.to_numpy()).sum()
+    # The test would count these as leavers, and spend them.
+    recent = log.table["at"].groupby(log.decisions.episode).max() > pd.Timestamp.now("UTC") - ABANDONED_AFTER
+    ungraded = log.episodes["finished"] & log.episodes["reward"].isna() & recent
+    waiting = (log.episodes["episode_in_progress"] | ungraded)[new].sum()
     if fewest is None and waiting > STRAGGLERS * new.sum():
         raise NotYet(
             f"{waiting} of {new.sum()} new students are still working or ungraded; "

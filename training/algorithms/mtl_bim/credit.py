@@ -85,7 +85,7 @@ class Ledger:
         self.experience = experience
         self.lead = lead = History(experience, min(experience.levels))
         returns = return_targets(lead)
-        leaves = settings.dropout_penalty and experience.returns.unfinished.any()
+        leaves = settings.dropout_penalty and experience.returns.left.any()
         leaving = [leaving_targets(lead, settings.dropout_penalty)] if leaves else []
         self.explanations: dict[int, list[Explanation]] = {}
         self.portable: dict[int, Tensor] = {}
@@ -171,7 +171,7 @@ def redistributed(experiences: Sequence[Experience], settings: Settings, seed: i
 
 def raw(experience: Experience, settings: Settings) -> Credit:
     """The paper's reward: the return on an episode's last decision, and nothing before it."""
-    outcome = np.where(experience.returns.unfinished, -settings.dropout_penalty, experience.returns.standard)
+    outcome = np.where(experience.returns.left, -settings.dropout_penalty, experience.returns.standard)
     ends = experience.successor < 0
     reward = ends * torch.tensor(outcome, dtype=torch.float32)[experience.episode]
     taken = torch.eye(experience.allowed.shape[1], dtype=torch.bool)[experience.action]

@@ -60,7 +60,7 @@ def return_targets(lead: History) -> Targets:
 def leaving_targets(lead: History, penalty: float) -> Targets:
     """Leaving is explained apart from the return, so that it adds no noise where no action causes it."""
     experience = lead.experience
-    outcome = -penalty * torch.tensor(experience.returns.unfinished).float()
+    outcome = -penalty * torch.tensor(experience.returns.left).float()
     along = torch.zeros(len(experience.episode))
     along[lead.rows[lead.last]] = outcome[lead.episode[lead.last]]
     return _targets(lead, outcome, along, uneven=False)

@@ -114,8 +114,8 @@ class Experience:
         return self.returns.standard - foreseen(known, self.returns.standard, self.folds)
 
     def outcome(self, dropout_penalty: float) -> np.ndarray:
-        """`surprise`, in which an unfinished episode counts as a bad one; NaN where still missing."""
-        outcome = np.where(self.returns.unfinished, -dropout_penalty, self.surprise)
+        """`surprise`, in which a drop-out counts as a bad episode; NaN where still missing."""
+        outcome = np.where(self.returns.left, -dropout_penalty, self.surprise)
         return outcome - np.nanmean(outcome)
 
     def earned(self, along: Tensor) -> Tensor:
@@ -144,12 +144,15 @@ class Experience:
         return {
             "episodes": len(self.folds),
             "with_reward": int(np.isfinite(self.returns.standard).sum()),
-            "unfinished": int(self.returns.unfinished.sum()),
+            "dropped_out": int(self.returns.left.sum()),
+            "in_progress": int(self.returns.working.sum()),
             "probabilities_estimated": round(float(self.estimated.sum() / self.free.sum()), 3),
         }
 
     def describe(self) -> str:
-        line = "{episodes:,} episodes, {with_reward:,} with a reward, {unfinished:,} unfinished"
+        line = "{episodes:,} episodes, {with_reward:,} with a reward, {dropped_out:,} dropped out"
+        if self.returns.working.any():
+            line += ", {in_progress:,} still in progress"
         if self.estimated.any():
             line += "; {probabilities_estimated:.0%} of logging probabilities estimated"
         return f"{self.tutor.name}: {line.format(**self.facts())}"

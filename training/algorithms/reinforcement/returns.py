@@ -9,6 +9,7 @@ from sklearn.linear_model import RidgeCV
 from app.errors import InvalidInput
 from app.tutors.rewards import NEEDS
 from training.datasets.dataset import Dataset
+from training.datasets.working import still_working
 
 REACH = 1  # beyond the middle 90% of returns, in its own widths: one clock fault must not decide the policy
 FOLDS = 5
@@ -16,8 +17,9 @@ PRETEST_WEIGHT = 4  # one column known to matter should not be shrunk like a hun
 
 
 class Returns(NamedTuple):
-    standard: np.ndarray  # in standard deviations from the mean; NaN if missing or unfinished
-    unfinished: np.ndarray
+    standard: np.ndarray  # in standard deviations from the mean; NaN if missing, or not finished
+    left: np.ndarray  # the episodes that will never finish
+    working: np.ndarray  # those that yet may
     scale: float  # that standard deviation, in the reward's own units
 
 
@@ -28,10 +30,11 @@ def standard_returns(dataset: Dataset, rewards: np.ndarray) -> Returns:
             f"no episode of {tutor.name} has a reward to learn from: its reward is {tutor.reward}, "
             f"which needs {NEEDS[tutor.reward]}"
         )
-    unfinished = ~dataset.episodes["finished"].to_numpy()
-    if not (known & ~unfinished).any():  # a frontend that reports rewards, but never an episode's end
-        unfinished = np.zeros_like(unfinished)
-    rewards = np.where(known & ~unfinished, rewards, np.nan)
+    finished = dataset.episodes["finished"].to_numpy()
+    if not (known & finished).any():  # a frontend that reports rewards, but never an episode's end
+        finished = np.ones_like(finished)
+    working = ~finished & still_working(dataset)
+    rewards = np.where(known & finished, rewards, np.nan)
     if np.nanmin(rewards) == np.nanmax(rewards):
         raise InvalidInput(
             f"every finished episode of {tutor.name} has the same reward, or only one has any, "
@@ -41,7 +44,7 @@ def standard_returns(dataset: Dataset, rewards: np.ndarray) -> Returns:
     if low < high:
         rewards = rewards.clip(low - REACH * (high - low), high + REACH * (high - low))
     scale = float(np.nanstd(rewards))
-    return Returns((rewards - np.nanmean(rewards)) / scale, unfinished, scale)
+    return Returns((rewards - np.nanmean(rewards)) / scale, ~finished & ~working, working, scale)
 
 
 def background(dataset: Dataset) -> np.ndarray:

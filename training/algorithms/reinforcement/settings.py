@@ -13,7 +13,7 @@ class LearnerSettings(BaseSettings):
         2,
         ge=0,
         le=100,
-        description="What an unfinished episode costs, in standard deviations of the return",
+        description="What a drop-out costs, in standard deviations of the return",
     )
 
 
