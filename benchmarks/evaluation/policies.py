@@ -71,6 +71,7 @@ def policies(tutor: str) -> dict[str, Chooser | Bundle]:
     if tutor == "its2":
         return shared | {
             "FWE only": Rule(lambda _: "FWE"),
+            "stale": Rule(lambda f: np.where(f.pctCorrectLately < 0.55, "WE", "PS")),
             "FWE, elicit": Rule(lambda _: "FWE", "elicit"),
             "fading": Rule(lambda f: np.array(["WE", "FWE", "PS"])[f.nProblems.fillna(0).astype(int) // 4]),
         }
@@ -84,6 +85,8 @@ def policies(tutor: str) -> dict[str, Chooser | Bundle]:
         "reverse fading": Rule(lambda f: np.where(f.num_steps < halfway, "PS", "WE")),
         # Its feature is -1 before any PS, so in use it never leaves WE. On a log it looks adaptive.
         "stuck": Rule(lambda f: np.where(f.percent_correct < 70, "WE", "PS")),
+        # Likewise from a student's first bad patch on, since examples leave the feature as it was.
+        "stale": Rule(lambda f: np.where(f.percent_correct_lately.between(0, 55, "left"), "WE", "PS")),
     }
 
 

@@ -109,6 +109,7 @@ def run(tutor: str, name: str, students: int, seeds: range) -> pd.DataFrame:
             )
     table = pd.DataFrame(records)
     table = pd.concat([table, table.assign(policy="all")]).groupby("policy", sort=False).mean()
+    table["spread"] = pd.DataFrame(records).groupby("policy")["estimate"].std()
     table[["RMSE", "WIS RMSE"]] **= 0.5
     return table
 

@@ -81,6 +81,8 @@ def main() -> None:
         "5 turns, state hidden": (5, {"hidden": True}),
         "20 turns": (20, {}),
         "20 turns, reward at the end": (20, {"delayed": True}),
+        "20 turns, log explores 10%": (20, {"exploration": 0.1}),
+        "12 turns, 10 actions": (12, {"actions": 10}),
     }
     print(f"{'world':28} students coverage  wrong verdict  right verdict  RMSE (SD)  WIS RMSE")
     for students in map(int, options.students.split(",")):
@@ -90,12 +92,11 @@ def main() -> None:
             runs = []
             for seed in range(options.seed, options.seed + options.runs):
                 rng = np.random.default_rng(seed)
-                actions = 2 + seed % 2
-                world = replace(Tabular.random(rng, 4, actions, horizon), **traits)
-                logging, target = (
-                    np.full((4, actions), 1 / actions),
-                    np.eye(actions)[rng.integers(actions, size=4)],
-                )
+                rest = dict(traits)
+                actions, exploration = rest.pop("actions", 2 + seed % 2), rest.pop("exploration", 1)
+                world = replace(Tabular.random(rng, 4, actions, horizon), **rest)
+                target, habit = np.eye(actions)[rng.integers(actions, size=(2, 4))]
+                logging = exploration / actions + (1 - exploration) * habit
                 evidence = Evidence(world.dataset(world.play(logging, students, rng)))
                 found, reward = evidence.compare(choices(evidence, target)), evidence.outcomes.reward
                 check = importance_sampling(evidence.log, reward, choices(evidence, target)).value

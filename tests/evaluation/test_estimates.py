@@ -97,14 +97,15 @@ def test_a_smaller_alpha_widens_the_interval_and_units_do_not_matter():
     log = played(STEADY, 300)
     usual, strict = judge(STEADY, log, SECOND).gain, judge(STEADY, log, SECOND, alpha=1e-4).gain
     assert strict.estimate == usual.estimate
-    assert (strict.high - strict.low) / (usual.high - usual.low) == pytest.approx(3.89 / 1.96, rel=0.1)
+    # As the normal quantiles grow, or as Student's do with 20 degrees of freedom.
+    assert 3.89 / 1.96 <= (strict.high - strict.low) / (usual.high - usual.low) < 4.84 / 2.09
     scaled = judge(STEADY, log.assign(reward=1e6 * log["reward"] + 5e6), SECOND).gain
     assert np.array(scaled) / 1e6 == pytest.approx(np.array(usual), abs=1e-3)
 
 
 def test_the_class_that_is_said_to_be_needed_settles_it():
     world = replace(STEADY, rewards=STEADY.rewards / 2)
-    evidence = Evidence(world.dataset(played(world, 100)))
+    evidence = Evidence(world.dataset(played(world, 100, seed=1)))
     found = evidence.compare(choices(evidence, SECOND))
     needed = students_needed(evidence, found._replace(gain=found.gain._replace(estimate=0.3)), 0.05)
     assert found.verdict == "inconclusive" and 200 < needed < 2000

@@ -70,3 +70,14 @@ def test_what_cannot_be_evaluated_is_refused_with_its_cause(dataset, solving):
         evaluate(solving, replace(dataset, table=dataset.table.assign(posttest=np.nan)))
     with pytest.raises(InvalidInput, match="no decisions"):
         evaluate(solving, dataset.select(np.zeros(300, dtype=bool)))
+
+
+def test_students_who_are_still_working_are_named_as_such(dataset, solving):
+    working = dataset.decisions.episode < 90
+    table = dataset.table.assign(
+        episode_in_progress=working, finished=~working, posttest=dataset.table["posttest"].mask(working)
+    )
+    result = evaluate(solving, replace(dataset, table=table))
+    assert result.diagnostics.still_working == 90
+    assert result.notes[0].startswith("90 episodes are still in progress")
+    assert result.gain_low < 0.5 < result.gain_high

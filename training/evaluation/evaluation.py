@@ -9,6 +9,7 @@ from app.policies.bundle import Bundle
 from app.policies.runtime import Policy
 from training.datasets.dataset import Dataset
 from training.datasets.overlap import seen_by
+from training.datasets.working import still_working
 from training.evaluation import wording
 from training.evaluation.evidence import FEWEST_TO_JUDGE, Evidence, Finding
 from training.evaluation.intervals import Interval
@@ -63,10 +64,12 @@ def evaluate(
             episodes=len(log.student),
             decisions=int(free.sum()),
             completion=evidence.finished.mean(),
+            still_working=int(still_working(log.dataset).sum()),
             reward_sd=log.dataset.episodes["reward"][evidence.finished].std(),
             estimated_probabilities=log.estimated[free].mean(),
             self_selected=evidence.self_selected,
             untried=finding.untried,
+            drift=finding.drift,
             disagreement=apart[free].mean(),
             effective_sample_size=sampling.effective_episodes,
             importance_sampling_value=sampling.value,

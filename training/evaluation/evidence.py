@@ -28,6 +28,7 @@ class Finding(NamedTuple):
     gloomy_gain: Interval | None
     completion_gain: Interval | None
     untried: float
+    drift: float
     doubts: list[Doubt]
     verdict: Verdict
 
@@ -56,12 +57,13 @@ class Evidence:
         """Without a rival, the baseline is whatever made the log."""
         target = Target(self.states, choices)
         other = None if rival is None else Target(self.states, rival)
+        drift = min(float(np.abs(target.drift - (other.drift if other else 0)).sum()) / 2, 1.0)
 
         def gain_in(outcome: Outcome, alpha: float) -> Interval:
             found = terms(self.states, outcome, target)
             if other is not None:
                 found -= terms(self.states, outcome, other)
-            return interval(found, self.log.student, alpha).times(outcome.unit)
+            return interval(found, self.log.student, alpha, drift).times(outcome.unit)
 
         reward, gloomy, completion = self.outcomes
         gain = gain_in(reward, alpha)
@@ -86,7 +88,7 @@ class Evidence:
         doubts = [doubt for doubt, holds in raised.items() if holds]
         clear = not doubts and (gain.low > 0 or gain.high < 0)
         verdict: Verdict = "inconclusive" if not clear else "better" if gain.low > 0 else "worse"
-        return Finding(gain, gloomy_gain, completion_gain, untried, doubts, verdict)
+        return Finding(gain, gloomy_gain, completion_gain, untried, drift, doubts, verdict)
 
     def _untried(self, choices: np.ndarray, rival: np.ndarray | None) -> float:
         """The share of choices where the two differ in what the log never tried."""

@@ -11,10 +11,11 @@ from training.evaluation.terms import Terms
 # The prior spread of what pairs of decisions add beyond the model, as a share of the first-order gain,
 # and its decay with each further order. Sizes are in standard deviations of the outcome.
 JOINT_SHARE, JOINT_DECAY, SMALLEST_GAIN = 0.1, 0.5, 0.6
-MONOTONY_PRIOR = 0.2  # the same for a policy that gives more of one thing than any logged student had
+MONOTONY_PRIOR = 0.2  # the same for a policy that keeps to one kind of step
+DRIFT_PRIOR, HARMLESS_DRIFT = 1.4, 0.1  # and for each share of its choices that would be others in use
 CLEAR = 3  # standard errors, beyond which a joint term overrules its prior
 AFFORDABLE = 0.12  # a joint term whose standard error is well below this is kept whole
-HOPELESS = 0.5  # a standard error beyond which a joint term is too wild for that
+HOPELESS = 0.25  # a standard error beyond which a joint term is too wild for that
 STEP_PRIOR = 0.3
 RESOLUTION = 1e-3  # so that rounding in logged probabilities is never taken for a difference
 
@@ -28,15 +29,14 @@ class Interval(NamedTuple):
         return Interval(*(float(unit * number) for number in self))
 
 
-def interval(terms: Terms, student: np.ndarray, alpha: float) -> Interval:
+def interval(terms: Terms, student: np.ndarray, alpha: float, drift: float) -> Interval:
     influence = np.column_stack([np.bincount(student, column) for column in terms.influence.T])
     errors = np.maximum((influence**2).sum(axis=0), (terms.spread**2).sum(axis=0))
 
     first = terms.estimates[PROBLEMS] + _calmed(terms.estimates[STEPS], errors[STEPS])
-    size = np.hypot(first, SMALLEST_GAIN)
-    priors = (
-        np.hypot(JOINT_SHARE * size, MONOTONY_PRIOR * terms.monotony) * JOINT_DECAY ** np.arange(ORDERS - 1)
-    ) ** 2
+    size = np.hypot(first, np.linalg.norm(terms.stakes).clip(SMALLEST_GAIN))
+    decay = JOINT_DECAY ** np.arange(ORDERS - 1)
+    priors = (np.hypot(JOINT_SHARE * size, MONOTONY_PRIOR * terms.monotony) * decay) ** 2
     excess = np.maximum(terms.estimates[JOINT] ** 2 - CLEAR**2 * errors[JOINT], 0)
     priors += excess * (np.maximum.accumulate(errors[JOINT]) < HOPELESS**2)
     kept = np.ones(len(errors))
@@ -47,6 +47,7 @@ def interval(terms: Terms, student: np.ndarray, alpha: float) -> Interval:
     measured = parts @ parts
     # A rare action that happened to go well every time leaves no trace in the parts; the design knows of it.
     sampling = max(measured, (terms.divergence**2).sum())
+    priors += (DRIFT_PRIOR * max(drift - HARMLESS_DRIFT, 0) * decay) ** 2
     unmeasured = ((terms.shrinkage @ kept) ** 2).sum() + (1 - kept[JOINT]) ** 2 @ priors
     # Satterthwaite's degrees of freedom: few where a few students carry the estimate.
     freedom = min(2 * measured**2 / max((parts**4).sum(), 1e-300), len(parts) - 1)

@@ -20,6 +20,12 @@ from training.datasets.propensities import logging_probabilities
 RARE_IF_LOGGED, RARE_IF_ESTIMATED = 0.004, 0.06
 
 
+def by_position(group: np.ndarray) -> list[np.ndarray]:
+    """Of rows sorted by group: each group's first row, then each one's second, and so on."""
+    position = np.arange(len(group)) - np.searchsorted(group, group)
+    return np.split(np.argsort(position, kind="stable"), np.bincount(position).cumsum())[:-1]
+
+
 class Log:
     """Rows are sorted by episode, and forced steps are gone."""
 
@@ -44,6 +50,7 @@ class Log:
         self.first_turns = np.flatnonzero(np.diff(self.episode, prepend=-1))
         self.last_turns = np.append(self.first_turns[1:], len(self.episode)) - 1
         self.position = np.arange(len(self.episode)) - self.first_turns[self.episode]
+        self.positions = by_position(self.episode)
         self.student = pd.factorize(dataset.episodes["student"])[0]  # of each episode
 
     @cached_property

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from training.evaluation.log import Log
+from training.evaluation.log import Log, by_position
 from training.evaluation.outcomes import Outcome
 
 ORDERS = 8
-RUN = 3  # decisions
+RUN = 3  # steps
 PROBLEMS, STEPS, JOINT = 0, 1, slice(2, None)  # the columns of `expansion`
 
 
@@ -35,7 +35,7 @@ def _products(group: np.ndarray, factors: np.ndarray, groups: int) -> tuple[np.n
     products[:, 0] = 1
     changes = np.zeros((len(group), ORDERS + 1))
     powers = np.flatnonzero(factors.any(axis=0)) + 1
-    for rows in _by_position(group):
+    for rows in by_position(group):
         before, change = products[group[rows]], changes[rows]
         for power in powers:
             change[:, power:] += before[:, :-power] * factors[rows, power - 1, None]
@@ -43,28 +43,21 @@ def _products(group: np.ndarray, factors: np.ndarray, groups: int) -> tuple[np.n
     return changes, products
 
 
-def _by_position(group: np.ndarray) -> list[np.ndarray]:
-    position = np.arange(len(group)) - np.searchsorted(group, group)
-    return np.split(np.argsort(position, kind="stable"), np.bincount(position).cumsum())[:-1]
-
-
 def monotony(log: Log, choices: np.ndarray) -> float:
-    """Up to 1 for each level at which the policy keeps to one action, and near 0 if it varies at all.
+    """Up to 1 if the policy keeps to one action for the steps of a problem, and near 0 if it varies at all.
 
     Histories are weighted by their ratios, since a rule that looks varied on a log may get stuck in use.
     """
-    ratios, reach, total = log.ratios(choices), log.reach(choices), 0.0
-    for here, group in ((log.leads, log.rows.episode), (~log.leads, log.turn)):
-        rows = np.flatnonzero(here & log.dataset.free)
-        later = RUN + np.flatnonzero(group[rows[RUN:]] == group[rows[:-RUN]])
-        now, earlier = rows[later], rows[later - np.arange(1, RUN + 1)[:, None]]
-        weights = reach[now] * ratios[earlier].prod(axis=0)
-        surprises = np.eye(choices.shape[1])[log.rows.action[earlier]] - log.logging[earlier]
-        repeats = ((choices - log.logging)[now] * surprises.mean(axis=0)).sum(axis=1)
-        repeats /= 1 - 1 / log.rows.allowed[now].sum(axis=1)  # as a constant policy would on a random log
-        share_of_turns = reach[rows[np.unique(log.turn[rows], return_index=True)[1]]].sum() / len(log.episode)
-        total += share_of_turns * np.clip(weights @ repeats / max(weights.sum(), 1), 0, 1) ** 4
-    return float(total)
+    ratios, reach = log.ratios(choices), log.reach(choices)
+    rows = np.flatnonzero(~log.leads & log.dataset.free)
+    later = RUN + np.flatnonzero(log.turn[rows[RUN:]] == log.turn[rows[:-RUN]])
+    now, earlier = rows[later], rows[later - np.arange(1, RUN + 1)[:, None]]
+    weights = reach[now] * ratios[earlier].prod(axis=0)
+    surprises = np.eye(choices.shape[1])[log.rows.action[earlier]] - log.logging[earlier]
+    repeats = ((choices - log.logging)[now] * surprises.mean(axis=0)).sum(axis=1)
+    repeats /= 1 - 1 / log.rows.allowed[now].sum(axis=1)  # as a constant policy would on a random log
+    share_of_turns = reach[rows[np.unique(log.turn[rows], return_index=True)[1]]].sum() / len(log.episode)
+    return float(share_of_turns * np.clip(weights @ repeats / max(weights.sum(), 1), 0, 1) ** 4)
 
 
 class Sampling(NamedTuple):
@@ -78,7 +71,7 @@ def importance_sampling(log: Log, outcome: Outcome, choices: np.ndarray) -> Samp
         turns = log.by_turn(np.log(log.ratios(choices)))
         logs = np.log(outcome.weights)
     value = 0.0
-    for rows in _by_position(log.episode):
+    for rows in log.positions:
         logs[log.episode[rows]] += turns[rows]
         if np.isneginf(logs.max()):
             return Sampling(None, 0.0)

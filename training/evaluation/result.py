@@ -24,10 +24,12 @@ class Diagnostics(BaseModel):
     episodes: int
     decisions: int = Field(description="Those that left a choice")
     completion: float = Field(description="The share of episodes with a whole reward")
+    still_working: int = Field(description="Episodes in progress, whose reward is not yet known")
     reward_sd: float
     estimated_probabilities: float = Field(description="The share of decisions with none logged")
     self_selected: float = Field(description="The share of decisions that students made themselves")
     untried: float = Field(description="The share of the policy's choices that the log never tried")
+    drift: float = Field(description="The share of choices that would be others in use than on the log")
     disagreement: float = Field(description="The share of decisions where policy and baseline would differ")
     effective_sample_size: float = Field(description="Episodes, under whole importance weights")
     importance_sampling_value: float | None

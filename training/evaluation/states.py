@@ -14,21 +14,23 @@ STAGES = 24
 RECENT = 4  # turns
 EFFECT_COLUMNS = 160  # with many actions, each gets fewer components
 # Prior spread of an action's effect along each input, relative to its average effect.
-CLOCK_PRIOR, TIME_PRIOR, STATE_PRIOR, DOSE_PRIOR, AGREEMENT_PRIOR = 1.0, 0.5, 1.0, 0.2, 3.0
+CLOCK_PRIOR, TIME_PRIOR, STATE_PRIOR, DOSE_PRIOR, AGREEMENT_PRIOR = 1.0, 0.5, 1.0, 0.2, 1.0
+# How students differ by nature says only so much about what other choices would do to one of them.
+INDUCED_SHARE = 0.5
 
 
 class States:
     def __init__(self, log: Log) -> None:
         self.log = log
         time = _standard(log.position[:, None])
-        pretest = _standard(log.dataset.episodes[["pretest"]].to_numpy())[log.episode]
-        dose = _standard(self._earlier_choices())
+        self.pretest = pretest = _standard(log.dataset.episodes[["pretest"]].to_numpy())[log.episode]
+        self.dose = dose = _standard(self._earlier_choices())
         edges = np.unique(np.quantile(log.position, np.linspace(0, 1, 4 * STAGES), method="nearest"))
         edges = edges[:: -(-len(edges) // STAGES)]
         self.stage = np.searchsorted(edges, log.position, side="right") - 1
 
         components = _components(log.rows.features, log.lead_rows, self.stage, MOST_FEATURES)
-        leading = components[:, :COMPONENTS]
+        self.leading = leading = components[:, :COMPONENTS]
         self.summary = np.hstack([pretest, dose, leading])
         self.stages = np.eye(len(edges))[self.stage]
         cohorts = pd.get_dummies(log.dataset.episodes["cohort"], dtype=float)
@@ -43,6 +45,7 @@ class States:
 
         clock = np.hstack([time, _standard(time**2) / 2, _standard(time**3 - 1.8 * time) / 3])
         self._effects = []
+        self.turn_columns = 0  # how many of `departures` are about the turn's own decision; they come first
         for here in (log.leads, ~log.leads):
             rows = np.flatnonzero(here & log.dataset.free)
             if not len(rows):
@@ -50,9 +53,8 @@ class States:
             actions = np.flatnonzero(log.rows.allowed[rows].any(axis=0))
             turn, width = log.turn[rows], max(EFFECT_COLUMNS // len(actions) // 2, 1)
             if here is log.leads:
-                # How students differ by nature says little about what other choices would do to one.
                 diet = np.hstack([dose, dose * time])
-                own = leading - diet @ np.linalg.lstsq(diet, leading)[0]
+                own = leading - (1 - INDUCED_SHARE) * diet @ np.linalg.lstsq(diet, leading)[0]
                 state, size = np.hstack([pretest / 3, own])[turn, :width], 1.0
                 state = np.hstack([STATE_PRIOR * state, DOSE_PRIOR * dose[turn, :width]])
                 state = np.hstack([state, TIME_PRIOR * state * time[turn]])
@@ -62,11 +64,12 @@ class States:
                 )
                 size = len(np.unique(turn)) / len(rows)
             inputs = size * np.hstack([np.ones((len(rows), 1)), CLOCK_PRIOR * clock[turn], state])
+            self.turn_columns += (here is log.leads) * (len(actions) - 1) * inputs.shape[1]
             self._effects.append((rows, actions, inputs))
         self.surprises = self.departures(log.logging)
 
     def departures(self, choices: np.ndarray) -> np.ndarray:
-        """For each turn, the sum of (action taken - `choices`) x inputs; advantages are linear in these."""
+        """For each turn, the sum of (action taken - `choices`) x inputs; its effect is linear in these."""
         log = self.log
         parts = [np.zeros((len(log.episode), 0))]
         for rows, actions, inputs in self._effects:

@@ -1,23 +1,25 @@
 """A policy's gain over the logging policy, as a doubly robust sum with a term for each order of the ratios.
 
-With Q = V + A, and A linear in `States.departures`, the doubly robust estimate telescopes to
+With Q = V + A, the doubly robust estimate telescopes to
 
     gain = -sum_t A_t + sum_t (w_t - w_{t-1}) e_t,     e_t = sum_{k >= t} (r_k - A_k) - V_t,
 
-where w is the cumulative ratio. A solves E[surprise_t e_t] = 0, which needs no Markov assumption.
+where w is the cumulative ratio. A is linear in the action's `States.departures` plus its `consequences` for
+the later ones. Its coefficients solve E[surprise_t e_t] = 0, which needs no Markov assumption.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from training.evaluation.consequences import consequences
 from training.evaluation.outcomes import FOLDS, Outcome
 from training.evaluation.ratios import PROBLEMS, expansion, monotony
 from training.evaluation.states import States
 
 # Candidates for the prior spread of an action's effect, in standard deviations over a whole episode.
 EFFECT_SIZES = 0.4 * 2.0 ** np.arange(0, 8, 0.5)
-LOOSER = np.array([4, 16])
+PERIODS = 3  # of an episode, within each of which drift may cancel out
 SMALLEST_CHANCE = 0.01
 
 
@@ -29,8 +31,17 @@ class Target:
         choices = log.within_support(choices)
         self.weights = expansion(log, choices)
         self.monotony = monotony(log, choices)
-        self.surprises = np.hstack([states.surprises, states.agreement(choices, log.logging)])
-        departures = np.hstack([states.departures(choices), states.agreement(choices, choices)])
+        self.surprises = np.hstack([states.agreement(choices, log.logging), states.surprises])
+        departures = np.hstack([states.agreement(choices, choices), states.departures(choices)])
+
+        own = 1 + states.turn_columns
+        period = PERIODS * states.stage // states.stages.shape[1]
+        favour = [(choices - log.logging)[log.leads] * (period == each)[:, None] for each in range(PERIODS)]
+        amounts = np.hstack([self.surprises[:, :own] - departures[:, :own], *favour])
+        later = consequences(states, choices, amounts)
+        departures[:, :own] += later[:, :own]
+        # By period and action: its share of the policy's choices in use, less its share of them on the log.
+        self.drift = -later[:, own:].mean(axis=0)
         self.departures_to_go = log.to_go(departures)
         # Its square is the variance that a row's ratio has by design, whichever action happened to be drawn.
         self.divergence = (
@@ -47,6 +58,7 @@ class Terms:
     shrinkage: np.ndarray  # [coefficients, terms]: the error left by the prior, per standard normal draw
     spread: np.ndarray  # [turns, terms]: each turn's weight times the typical residual
     divergence: np.ndarray  # [rows, actions]: the same for first-order weights, before the action is drawn
+    stakes: np.ndarray  # [turns, actions]: its norm is the gain that effects of the usual size could make
     monotony: float
 
     def __sub__(self, other: "Terms") -> "Terms":
@@ -74,31 +86,22 @@ def terms(states: States, outcome: Outcome, target: Target) -> Terms:
     leverage[:, PROBLEMS] += outcome.weights @ totals
 
     prior = _likeliest_prior(slope, moment, scatter, EFFECT_SIZES / log.horizon)
-    # A prior that suits most coefficients can still be too tight for the few that this policy depends on.
-    for looser in prior * LOOSER:
-        change = leverage[:, PROBLEMS] @ (_solver(slope, scatter, looser) - _solver(slope, scatter, prior))
-        error = np.sqrt(abs(change @ scatter @ change))
-        if abs(change @ moment) > (2 + 4 * error) * error:  # the more noise it adds, the clearer it must be
-            prior = looser
-    crossed = np.array(
-        [
-            _solver(slope - own_slope, scatter * (1 - 1 / FOLDS), prior) @ (moment - own_moment)
-            for own_slope, own_moment in zip(slopes, moments, strict=True)
-        ]
-    )
+    solvers = np.array([_solver(slope - own, scatter * (1 - 1 / FOLDS), prior) for own in slopes])
+    crossed = np.einsum("fcm,fm->fc", solvers, moment - moments)
     residuals = outcome.residuals - np.einsum("tc,tc->t", departures, crossed[fold])
     scores = log.by_episode(target.weights * residuals[:, None])
     scores[:, PROBLEMS] -= np.einsum("ec,ec->e", totals, crossed[outcome.fold])
     estimates = outcome.weights @ scores
 
-    gain = _solver(slope, scatter, prior)
+    gain = solvers.mean(axis=0) * (1 - 1 / FOLDS)  # a student is in every fit but one
     pulls = log.by_episode(instruments * residuals[:, None])
     pulls -= weights * pulls.sum(axis=0)
     influence = weights * (scores - estimates) - pulls @ (gain.T @ leverage)
     shrinkage = prior * (leverage - slope.T @ gain.T @ leverage)
     noise = turn_weights * np.sqrt(outcome.by_stage(residuals[:, None] ** 2))
     spread, divergence = target.weights * noise, target.divergence * noise[log.turn]
-    return Terms(estimates, influence, shrinkage, spread, divergence, target.monotony)
+    stakes = target.divergence[log.leads] * prior * np.sqrt(log.horizon / len(weights))
+    return Terms(estimates, influence, shrinkage, spread, divergence, stakes, target.monotony)
 
 
 def _solver(slope: np.ndarray, scatter: np.ndarray, prior: float) -> np.ndarray:

@@ -1,6 +1,7 @@
 """An evaluation in plain words."""
 
 from training.evaluation.evidence import FEWEST_TO_JUDGE
+from training.evaluation.intervals import HARMLESS_DRIFT
 from training.evaluation.result import Estimate, Evaluation
 from training.reports.report import cell
 
@@ -45,6 +46,11 @@ def notes(result: Evaluation) -> list[str]:
         "completion": "Fewer students would finish under this policy, so it is not called better.",
     }
     lines = [withheld[doubt] for doubt in result.withheld]
+    if facts.still_working:
+        lines.append(
+            f"{facts.still_working:,} episodes are still in progress. The interval allows for their ending "
+            "badly, so it will be narrower on an export taken when they are over."
+        )
     if result.students_needed:
         lines.append(
             f"About {result.students_needed:,} students in all would settle it four times in five, if the "
@@ -71,6 +77,12 @@ def notes(result: Evaluation) -> list[str]:
     if "untried" not in result.withheld and facts.untried >= 0.001:
         lines.append(
             f"The log never tried {facts.untried:.1%} of the policy's choices; the interval is wider for it."
+        )
+    if facts.drift > HARMLESS_DRIFT:
+        lines.append(
+            f"In use, about {facts.drift:.0%} of the choices would be others than on this log, because "
+            "earlier choices change the features that later ones go by. Check that a rule cannot get stuck "
+            "on a feature that only another action updates. The interval allows for this."
         )
     if facts.completion_gain and facts.gain_if_leavers_did_badly:
         lines.append(
