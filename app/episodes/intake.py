@@ -28,13 +28,13 @@ class Intake:
         if not self._catalog.version_for(request.tutor):
             await self._catalog.catch_up()  # the tutor or its policy may be a moment old
         entries, riding = self.decision_entries(caller, request)
-        return decision_reply(request, riding, await self._batcher.outcomes(entries))
+        return decision_reply(request.request_id, riding, await self._batcher.outcomes(entries))
 
-    def decision_entries(self, caller: Caller, request: Decide) -> tuple[list[Entry], Checked]:
+    def decision_entries(self, caller: Caller, request: Decide) -> tuple[list[Entry], Checked | None]:
         """What to log, with the decision last; and each event that rides along, or why it was rejected."""
         decision = self._entry(caller, request)
-        if not request.events:
-            return [decision], ()
+        if request.events is None:
+            return [decision], None
         riding = self._entries(caller, request, request.events)
         return [*_valid(riding), decision], riding
 
@@ -70,12 +70,12 @@ class Intake:
         return make_entry(message, tutor, self._catalog.pseudonyms, caller)
 
 
-def decision_reply(request: Decide, riding: Checked, outcomes: list[Outcome]) -> dict[str, Any]:
+def decision_reply(request_id: str, riding: Checked | None, outcomes: list[Outcome]) -> dict[str, Any]:
     if isinstance(answer := outcomes[-1], PreceptorError):
         raise answer
     assert isinstance(answer, dict)
-    reply = {"request_id": request.request_id, **answer}
-    if request.events is not None:
+    reply = {"request_id": request_id, **answer}
+    if riding is not None:
         reply["results"] = _results(riding, outcomes)
     return reply
 

@@ -70,7 +70,7 @@ class DecideShortcut(HttpToolsProtocol):
             worker.limits.check(caller)
             caller.require("tutor", "student")
             if worker.batcher.is_full:  # before the cost of parsing
-                refuse(partial(self._reply, cycle, None, (), cors, start))
+                refuse(partial(self._reply, cycle, "", None, cors, start))
                 return True
             request = read_decide(cycle.body)
             entries, riding = worker.intake.decision_entries(caller, request)
@@ -79,15 +79,14 @@ class DecideShortcut(HttpToolsProtocol):
         if not worker.catalog.version_for(request.tutor):
             return False
         worker.limits.count(caller)
-        request.features = None  # they are packed now, and as a dict they are most of what would wait
-        worker.batcher.submit(entries, partial(self._reply, cycle, request, riding, cors, start))
+        worker.batcher.submit(entries, partial(self._reply, cycle, request.request_id, riding, cors, start))
         return True
 
     def _reply(
         self,
         cycle: RequestResponseCycle,
-        request: Decide | None,
-        riding: Checked,
+        request_id: str,
+        riding: Checked | None,
         cors: bytes,
         start: float,
         outcomes: list[Outcome] | Exception,
@@ -98,8 +97,8 @@ class DecideShortcut(HttpToolsProtocol):
             status, body = response.status_code, bytes(response.body)
             headers = b"".join(b"%b: %b\r\n" % header for header in response.raw_headers)
         else:
-            assert request is not None and isinstance(outcomes, list)
-            status, body = 200, orjson.dumps(decision_reply(request, riding, outcomes))
+            assert isinstance(outcomes, list)
+            status, body = 200, orjson.dumps(decision_reply(request_id, riding, outcomes))
             headers = JSON % len(body)
         cycle.response_started = cycle.response_complete = True
         if not self.transport.is_closing():
