@@ -18,7 +18,7 @@ from traceback import format_exc
 
 from benchmarks.timings import clients, commands, endpoints
 from benchmarks.timings.deployment import Site
-from benchmarks.timings.inputs import SIZES
+from benchmarks.timings.inputs import CAP, SIZES
 from benchmarks.timings.measuring import Reading
 from benchmarks.timings.rows import Cell, Row, heading, line
 from training.progress import say
@@ -44,11 +44,11 @@ def measure(row: Row, sites: dict[str, Site], cap: float) -> dict[str, Cell]:
             cells[size] = "not run"
         else:
             try:
-                cells[size] = row.measure(site, cap)
+                with site.tidied():
+                    cells[size] = row.measure(site, cap)
             except Exception:  # one broken row should not cost the rest of a long run
                 say(f"{row.name} failed at size {size}:\n{format_exc(limit=-1)}")
                 cells[size] = FAILED
-            site.close_studies()
     return cells
 
 
@@ -66,7 +66,7 @@ def read_options() -> argparse.Namespace:
     add_list("--sizes", list(SIZES))
     add_list("--groups", list(GROUPS))
     parser.add_argument("--only", type=re.compile, default="", help="rows whose name has this pattern")
-    parser.add_argument("--cap", type=float, default=90, help="seconds for one cell; 90 by default")
+    parser.add_argument("--cap", type=float, default=CAP, help=f"seconds for one cell; {CAP} by default")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**9), help="by default, a new one")
     parser.add_argument("--postgres", action="store_true", help="Postgres and Redis, in place of SQLite")
     parser.add_argument("--cpu", action="store_true", help="show CPU time, for a machine that is busy")

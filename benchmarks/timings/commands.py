@@ -6,7 +6,6 @@ from benchmarks.timings.deployment import Site
 from benchmarks.timings.inputs import PRECEPTOR
 from benchmarks.timings.measuring import Reading, time_program
 from benchmarks.timings.rows import BESIDE_LOG, BOTH, CHOICES, FIXED, ITS1, ITS2, Row
-from tests.support.servers import free_port
 from training.algorithms.registry import ALGORITHMS, RULES
 
 IMITATORS = [name for name, module in ALGORITHMS.items() if ".imitation." in module]
@@ -51,12 +50,12 @@ LEARNING = [
     command("train mtl-bim", "{its1} {its2} --seed {seed} --out {new}", BOTH),
     command("compare --methods em-edm,bc --folds 2", "{choices} --seed {seed} --out {new}", CHOICES),
     command("strategies --seeds 0", "{em_edm} {choices} --out {new}", CHOICES),
-    command("demo --students 50", "--folder {new}", FIXED, "Press Ctrl-C", stays=True),
+    command("demo", "--folder {new}", FIXED, "Press Ctrl-C", stays=True),
 ]
 OPERATING = [
     command("migrate", "", FIXED),
     command("tutor add", "{its1_toml}", FIXED),
-    on_log("serve", f"--port {free_port()}", says="Uvicorn running", stays=True),
+    on_log("serve", "--port {port}", says="Uvicorn running", stays=True),
     on_log("export", "its1 --out {new}", ITS1),
     on_log("scores", "its1 {sheet} --posttest posttest", ITS1, "0 students in the log are not on the sheet"),
     on_log("study list", "", ITS1),

@@ -1,7 +1,8 @@
 """One size's deployment: a log of an ITS1 class that took part in a study, and a service on it."""
 
 import threading
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from http.client import HTTPConnection
 from pathlib import Path
@@ -57,10 +58,13 @@ class Site(Inputs):
         super().__init__(folder, size, seed)
         self._stack, self._postgres = stack, postgres
         self._service: Service | None = None
-        self._in_study = False
+        self._in_study = self._tried = False
 
     @cached_property
     def deployment(self) -> Deployment:
+        if self._tried:  # or every row would spend minutes on the same failure
+            raise Failed("this size's log could not be made")
+        self._tried = True
         stores = self._stack.enter_context(ours.start_stores()) if self._postgres else None
         deployment = ours.deploy(self._stack, Workload(self.bundle), stores, tracked=True)
         say(f"Playing {self.size.its1:,} students of its1 through the service")
@@ -117,12 +121,16 @@ class Site(Inputs):
         self.deployment.call(open_study, ACTOR, design := Design(**self.design))
         return design.name
 
-    def close_studies(self) -> None:
+    @contextmanager
+    def tidied(self) -> Iterator[None]:
         """A study that one row left open would change the next row's job."""
-        if self._in_study:
-            for study in self.deployment.call(open_studies).values():
-                self.deployment.call(close_study, ACTOR, study.name)
         self._in_study = False
+        try:
+            yield
+        finally:
+            if self._in_study:
+                for study in self.deployment.call(open_studies).values():
+                    self.deployment.call(close_study, ACTOR, study.name)
 
     def _variant(self) -> Bundle:
         """The same graphs under a new version."""

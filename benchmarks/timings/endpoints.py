@@ -8,6 +8,7 @@ from benchmarks.service.workload import SKILLS, encode
 from benchmarks.timings.deployment import Site
 from benchmarks.timings.measuring import Failed, Reading, time_requests
 from benchmarks.timings.rows import BESIDE_LOG, EPISODE, ITS1, Row
+from tests.support.deployments import Service
 from training.simulation.tutors import WORLDS
 
 Body = dict[str, Any]
@@ -72,16 +73,27 @@ def batches(body: Body, most: int) -> list[Body]:
     return [body | {"events": body["events"][n : n + most]} for n in range(0, len(body["events"]), most)]
 
 
-def logged_backlog(site: Site) -> Body:
+def logged_backlog(site: Site, service: Service) -> Body:
     body = backlog(site)
     for batch in batches(body, 200):
-        site.service.post("/events", batch)
+        service.post("/events", batch)
     return body
 
 
-def after_a_long_episode(site: Site) -> Body:
-    """A repeat is answered from the log, so it takes the path of a state that the cache has lost."""
-    return {"tutor": "its2", "student": logged_backlog(site)["student"], "request_id": "p0"}
+def sent_again(site: Site) -> list[Body]:
+    return batches(logged_backlog(site, site.service), 200)
+
+
+def repeat(site: Site) -> Body:
+    return {"tutor": "its2", "student": logged_backlog(site, site.service)["student"], "request_id": "p0"}
+
+
+def uncached(site: Site) -> Body:
+    """The episode goes through another service, which shares no cache with the one that is timed."""
+    other = site.deployment.serve(redis_url="")
+    student = logged_backlog(site, other)["student"]
+    other.stop()
+    return {"tutor": "its2", "student": student, "request_id": "next"}
 
 
 def results(site: Site) -> list[Body]:
@@ -98,17 +110,17 @@ def roster(site: Site) -> Body:
 ENDPOINTS = [
     get("/healthz"),
     get("/readyz"),
+    get("/docs"),
     get("/openapi.json"),
     get("/metrics"),
     get("/status", ITS1),
     *(get(f"/trajectories?tutor=its1&format={kind}", ITS1) for kind in ("parquet", "csv", "jsonl")),
     endpoint("POST /decide", BESIDE_LOG, newcomers, f"{REPEATS} new students"),
     endpoint("POST /decide", EPISODE, lesson, "a whole episode with tracked features"),
-    post("/decide", after_a_long_episode, EPISODE, "rebuilding a state from the log"),
+    post("/decide", repeat, EPISODE, "a repeat"),
+    post("/decide", uncached, EPISODE, "rebuilding a state from the log"),
     endpoint("POST /events", EPISODE, lambda site: batches(backlog(site), 200), "a backlog"),
-    endpoint(
-        "POST /events", EPISODE, lambda site: batches(logged_backlog(site), 200), "a backlog sent again"
-    ),
+    endpoint("POST /events", EPISODE, sent_again, "a backlog sent again"),
     endpoint("POST /events", ITS1, results, "a result for each student"),
     post("/tokens", lambda site: {"tutor": "its1", "student": site.new}),
     get("/admin/keys"),

@@ -15,11 +15,13 @@ import pyarrow.parquet
 from app.columns import PARQUET_FILE
 from benchmarks.imitation.planted import World
 from benchmarks.timings.measuring import Failed
+from preceptor.demo.ports import free_port
 from training.datasets.folder import write_dataset
 from training.simulation.tutors import ITS1
 
 PRECEPTOR = (sys.executable, "-m", "preceptor")
 COHORT = "class"
+CAP = 600  # seconds for a cell by default, and for making one input
 
 
 class Size(NamedTuple):
@@ -52,6 +54,10 @@ class Inputs:
     def new(self) -> str:
         """A name that nothing has yet."""
         return f"new{next(self._numbers)}"
+
+    @property
+    def port(self) -> int:
+        return free_port()
 
     @cached_property
     def its1(self) -> Path:
@@ -110,9 +116,8 @@ class Inputs:
         """What a command writes, in the folder that all sizes share."""
         out = self.folder.parent / name
         if not out.exists():
-            done = subprocess.run(
-                [*PRECEPTOR, *map(str, arguments), "--out", out], capture_output=True, text=True
-            )
+            command = [*PRECEPTOR, *map(str, arguments), "--out", str(out)]
+            done = subprocess.run(command, capture_output=True, text=True, timeout=CAP)
             if done.returncode:
                 raise Failed(done.stderr)
         return out

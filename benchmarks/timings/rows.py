@@ -23,7 +23,7 @@ class Row(NamedTuple):
 
     @property
     def sizes(self) -> list[str]:
-        return list(SIZES)[: {FIXED: 1, BOTH: 2}.get(self.grows)]
+        return ["small"] if self.grows == FIXED else list(SIZES)
 
 
 def heading(sizes: Sequence[str]) -> str:
