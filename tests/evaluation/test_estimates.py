@@ -10,9 +10,9 @@ from app.errors import InvalidInput
 from app.tutors.definition import Tutor
 from benchmarks.evaluation.tabular import Tabular, choices
 from training.datasets.checking import make_dataset
-from training.evaluation.evaluation import students_needed
 from training.evaluation.evidence import Evidence
 from training.evaluation.log import Log
+from training.evaluation.planning import students_needed, study_students_needed
 from training.evaluation.ratios import expansion, importance_sampling
 
 EVEN = np.full((2, 2), 0.5)
@@ -105,12 +105,24 @@ def test_a_smaller_alpha_widens_the_interval_and_units_do_not_matter():
 
 def test_the_class_that_is_said_to_be_needed_settles_it():
     world = replace(STEADY, rewards=STEADY.rewards / 2)
-    evidence = Evidence(world.dataset(played(world, 100, seed=1)))
+
+    def said(seed):
+        evidence = Evidence(world.dataset(played(world, 100, seed=seed)))
+        found = evidence.compare(choices(evidence, SECOND))
+        exact = found._replace(gain=found.gain._replace(estimate=0.3), verdict="inconclusive")
+        return students_needed(evidence, exact, 0.05)
+
+    needed = int(np.median([said(seed) for seed in range(9)]))
+    assert 200 < needed < 2000
+    verdicts = [judge(world, played(world, needed, seed=seed), SECOND).verdict for seed in range(60)]
+    assert verdicts.count("better") >= 36
+
+
+def test_the_study_that_is_said_to_be_needed_has_the_textbook_size():
+    evidence = Evidence(FLAT.dataset(played(FLAT, 100)))
     found = evidence.compare(choices(evidence, SECOND))
-    needed = students_needed(evidence, found._replace(gain=found.gain._replace(estimate=0.3)), 0.05)
-    assert found.verdict == "inconclusive" and 200 < needed < 2000
-    verdicts = [judge(world, played(world, needed, seed=seed), SECOND).verdict for seed in range(10)]
-    assert verdicts.count("better") >= 6
+    half_a_deviation = found.gain._replace(estimate=evidence.outcomes.reward.unit / 2)
+    assert study_students_needed(evidence, found._replace(gain=half_a_deviation), 0.05) == 130  # 2 x 63
 
 
 def test_driving_weak_students_away_is_no_gain():

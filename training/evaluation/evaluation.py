@@ -1,7 +1,6 @@
 """Off-policy evaluation of a bundle: its gain over a baseline, a verdict, and how far to trust them."""
 
 import numpy as np
-from scipy.stats import norm
 
 from app.columns import LEVELS, STEP
 from app.errors import InvalidInput
@@ -11,14 +10,12 @@ from training.datasets.dataset import Dataset
 from training.datasets.overlap import seen_by
 from training.datasets.working import still_working
 from training.evaluation import wording
-from training.evaluation.evidence import FEWEST_TO_JUDGE, Evidence, Finding
+from training.evaluation.evidence import Evidence
 from training.evaluation.intervals import Interval
 from training.evaluation.log import Log
+from training.evaluation.planning import students_needed, study_students_needed
 from training.evaluation.ratios import importance_sampling
 from training.evaluation.result import ActionShare, Diagnostics, Estimate, Evaluation
-
-POWER = 0.8
-SMALLEST_OF_INTEREST = 0.1  # standard deviations of the reward
 
 
 def evaluate(
@@ -40,7 +37,7 @@ def evaluate(
 
     free, steps = log.dataset.free, log.rows.level == STEP
     apart = np.abs(choices - baseline).sum(axis=1) / 2
-    problems_alone = None
+    differs, problems_alone = apart.max() > 0.01, None
     if all((apart[here] > 0.01).any() for here in (steps, ~steps)):
         problems_alone = evidence.compare(np.where(steps[:, None], baseline, choices), rival, alpha).gain
     sampling = importance_sampling(log, reward, choices)
@@ -52,7 +49,8 @@ def evaluate(
         gain_high=finding.gain.high,
         verdict=finding.verdict,
         withheld=finding.doubts,
-        students_needed=students_needed(evidence, finding, alpha) if apart.max() > 0.01 else None,
+        students_needed=students_needed(evidence, finding, alpha) if differs else None,
+        study_students_needed=study_students_needed(evidence, finding, alpha) if differs else None,
         alpha=alpha,
         tutor=dataset.tutor.name,
         reward=dataset.tutor.reward,
@@ -80,19 +78,6 @@ def evaluate(
         ),
     )
     return result.model_copy(update={"summary": wording.summary(result), "notes": wording.notes(result)})
-
-
-def students_needed(evidence: Evidence, finding: Finding, alpha: float) -> int | None:
-    """The class that would show a gain of the estimated size four times in five, to two figures."""
-    if finding.verdict != "inconclusive" or set(finding.doubts) - {"few_students"}:
-        return None
-    gain, students = finding.gain, evidence.log.student.max() + 1
-    error = (gain.high - gain.low) / 2 / norm.isf(alpha / 2)
-    size = max(abs(gain.estimate), SMALLEST_OF_INTEREST * evidence.outcomes.reward.unit)
-    factor = ((norm.isf(alpha / 2) + norm.ppf(POWER)) * error / size) ** 2
-    needed = students * max(factor, FEWEST_TO_JUDGE / evidence.finishers)
-    step = 10 ** int(max(np.log10(needed) - 1, 0))
-    return int(np.ceil(needed / step)) * step if needed > students else None
 
 
 def _unseen_evidence(dataset: Dataset, bundles: list[Bundle]) -> tuple[Evidence, int]:

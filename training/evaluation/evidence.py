@@ -1,5 +1,6 @@
 """What a log says of one policy against another, given their probabilities on its rows."""
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from training.evaluation.intervals import Interval, interval
 from training.evaluation.log import Log
 from training.evaluation.outcomes import Outcome, measure
 from training.evaluation.states import States
-from training.evaluation.terms import Target, terms
+from training.evaluation.terms import Target, Terms, terms
 
 Verdict = Literal["better", "worse", "inconclusive"]
 Doubt = Literal["few_students", "untried", "self_selected", "completion"]
@@ -31,6 +32,7 @@ class Finding(NamedTuple):
     drift: float
     doubts: list[Doubt]
     verdict: Verdict
+    narrowing: Callable[[float], float]  # what is left of the interval's width if the log grows so many times
 
 
 def scored(dataset: Dataset) -> np.ndarray:
@@ -59,14 +61,20 @@ class Evidence:
         other = None if rival is None else Target(self.states, rival)
         drift = min(float(np.abs(target.drift - (other.drift if other else 0)).sum()) / 2, 1.0)
 
-        def gain_in(outcome: Outcome, alpha: float) -> Interval:
+        def terms_of(outcome: Outcome) -> Terms:
             found = terms(self.states, outcome, target)
-            if other is not None:
-                found -= terms(self.states, outcome, other)
-            return interval(found, self.log.student, alpha, drift).times(outcome.unit)
+            return found if other is None else found - terms(self.states, outcome, other)
+
+        def gain_in(outcome: Outcome, alpha: float) -> Interval:
+            return interval(terms_of(outcome), self.log.student, alpha, drift).times(outcome.unit)
+
+        def width(growth: float) -> float:
+            _, low, high = interval(main.foreseen(growth), self.log.student, alpha, drift)
+            return high - low
 
         reward, gloomy, completion = self.outcomes
-        gain = gain_in(reward, alpha)
+        main = terms_of(reward)
+        gain = interval(main, self.log.student, alpha, drift).times(reward.unit)
         gloomy_gain = gain_in(gloomy, alpha) if gloomy else None
         completion_gain = gain_in(completion, COMPLETION_ALPHA) if completion else None
         untried = self._untried(choices, rival)
@@ -88,7 +96,16 @@ class Evidence:
         doubts = [doubt for doubt, holds in raised.items() if holds]
         clear = not doubts and (gain.low > 0 or gain.high < 0)
         verdict: Verdict = "inconclusive" if not clear else "better" if gain.low > 0 else "worse"
-        return Finding(gain, gloomy_gain, completion_gain, untried, drift, doubts, verdict)
+        return Finding(
+            gain,
+            gloomy_gain,
+            completion_gain,
+            untried,
+            drift,
+            doubts,
+            verdict,
+            lambda growth: width(growth) / width(1),
+        )
 
     def _untried(self, choices: np.ndarray, rival: np.ndarray | None) -> float:
         """The share of choices where the two differ in what the log never tried."""

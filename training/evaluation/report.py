@@ -8,8 +8,9 @@ from training.reports.plots import Plot, bar_plot, interval_plot
 from training.reports.report import Report, Section, Table
 
 METHOD = (
-    "The estimate is doubly robust: a cross-fitted linear model of each action's advantage, corrected with "
-    "importance ratios. Effects of single decisions are measured from the randomness in the log. Effects "
+    "The estimate is doubly robust: a cross-fitted linear model of each action's effect, and of the "
+    "situations that it leads to, corrected with importance ratios. "
+    "Effects of single decisions are measured from the randomness in the log. Effects "
     "that need several decisions to change together are measured as far as the log allows; for the rest, "
     "the interval holds an allowance. Students are the unit, and the interval includes the model's own "
     "error."

@@ -48,6 +48,7 @@ class Evaluation(BaseModel):
     verdict: Verdict
     withheld: list[Doubt] = Field(description="Why no verdict is given, whatever the interval")
     students_needed: int | None = Field(description="In all, if inconclusive and more of this log would help")
+    study_students_needed: int | None = Field(description="If inconclusive, for a study of the two instead")
     alpha: float
     tutor: str
     reward: str

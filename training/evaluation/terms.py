@@ -8,13 +8,13 @@ where w is the cumulative ratio. A is linear in the action's `States.departures`
 the later ones. Its coefficients solve E[surprise_t e_t] = 0, which needs no Markov assumption.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from training.evaluation.consequences import consequences
 from training.evaluation.outcomes import FOLDS, Outcome
-from training.evaluation.ratios import PROBLEMS, expansion, monotony
+from training.evaluation.ratios import JOINT, PROBLEMS, expansion, monotony
 from training.evaluation.states import States
 
 # Candidates for the prior spread of an action's effect, in standard deviations over a whole episode.
@@ -60,6 +60,13 @@ class Terms:
     divergence: np.ndarray  # [rows, actions]: the same for first-order weights, before the action is drawn
     stakes: np.ndarray  # [turns, actions]: its norm is the gain that effects of the usual size could make
     monotony: float
+
+    def foreseen(self, growth: float) -> "Terms":
+        """The errors of a log that many times larger, in which no joint effect shows."""
+        errors = ("influence", "shrinkage", "spread", "divergence")
+        estimates = self.estimates.copy()
+        estimates[JOINT] = 0
+        return replace(self, estimates=estimates, **{name: vars(self)[name] / growth**0.5 for name in errors})
 
     def __sub__(self, other: "Terms") -> "Terms":
         return Terms(**{name: values - vars(other)[name] for name, values in vars(self).items()})

@@ -51,10 +51,14 @@ def notes(result: Evaluation) -> list[str]:
             f"{facts.still_working:,} episodes are still in progress. The interval allows for their ending "
             "badly, so it will be narrower on an export taken when they are over."
         )
-    if result.students_needed:
+    if result.study_students_needed:
+        larger = (
+            f"a log like this of about {needed:,} students, or " if (needed := result.students_needed) else ""
+        )
         lines.append(
-            f"About {result.students_needed:,} students in all would settle it four times in five, if the "
-            "true gain is the size of this estimate (or a tenth of a standard deviation, if that is more)."
+            f"To settle it four times in five would take {larger}a study that divides about "
+            f"{result.study_students_needed:,} students between the two. That is if the true gain is the "
+            "size of this estimate (or a tenth of a standard deviation, if that is more)."
         )
     if facts.disagreement < 0.001:
         lines.append("The policy acts as the baseline does, so there is no difference to find.")
