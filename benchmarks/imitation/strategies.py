@@ -29,6 +29,7 @@ class Case(NamedTuple):
 CASES = {
     "paper": Case(rivals=("edm",)),
     "small": Case(students=24),
+    "large": Case(students=530),
     "single": Case(strategies=1, rivals=tuple(RIVALS)),
     "short": Case(choices=12, rivals=tuple(RIVALS)),
     "switching": Case(switching=0.02),

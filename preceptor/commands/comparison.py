@@ -14,7 +14,7 @@ ReportFolder = Annotated[Path, typer.Option(help="The folder for the HTML report
 
 @commands.command()
 def compare(
-    dataset: Path,
+    dataset: Annotated[Path, typer.Argument(help="A dataset folder, with the choices to predict.")],
     out: ReportFolder = Path("comparison"),
     rl_dataset: Annotated[
         Path | None, typer.Option(help="A second, larger dataset for cql and cql-t.")
@@ -65,8 +65,8 @@ def compare(
 
 @commands.command()
 def strategies(
-    bundle: Path,
-    dataset: Path,
+    bundle: Annotated[Path, typer.Argument(help="A bundle folder from `train em-edm`.")],
+    dataset: Annotated[Path, typer.Argument(help="A dataset folder: the training data, or another class.")],
     out: ReportFolder = Path("strategies"),
     seeds: Annotated[
         int, typer.Option(min=0, help="Times to train again, to see if the clusters are stable.")

@@ -1,4 +1,5 @@
 import sys
+from dataclasses import replace
 from importlib.util import find_spec
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from joblib import Parallel, delayed
 
 from app.errors import InvalidInput
+from app.policies.bundle import Bundle
 from preceptor.commands import comparison as commands
 from tests.imitation.classes import QUICK, two_minds
 from training.algorithms import bundling
@@ -14,7 +16,9 @@ from training.comparison import protocol
 from training.comparison.clusters import independence
 from training.comparison.comparison_report import comparison_report
 from training.comparison.metrics import rank, score
+from training.comparison.strategy_report import _why, strategy_report
 from training.comparison.workers import workers
+from training.datasets.checking import make_dataset
 from training.datasets.folder import write_dataset
 
 MARKUP = "<b>2021</b>"
@@ -75,7 +79,12 @@ def test_the_protocol_holds_students_out_and_reports_what_it_found(dataset, monk
 
     monkeypatch.setattr(protocol, "train", train)
     renamed = dataset.table.assign(student="x" + dataset.table["student"])
-    second = protocol.Dataset(dataset.tutor, renamed, dataset.decisions)
+    strangers = two_minds(3, 5, seed=1)[0]
+    second = make_dataset(
+        dataset.tutor,
+        pd.concat([renamed, strangers.table]),
+        np.vstack([dataset.decisions.features, strangers.decisions.features]),
+    )
     comparison = protocol.compare(
         dataset, ["em-edm", "bc", "edm", "cql-t"], folds=3, demonstrations="all", reinforcement=second
     )
@@ -84,7 +93,7 @@ def test_the_protocol_holds_students_out_and_reports_what_it_found(dataset, monk
     *folds, cohort = [students for algorithm, students in seen if algorithm == "bc"]
     assert sorted(student for fold in folds for student in everyone - fold) == sorted(everyone)
     assert cohort == {f"s0-{number}" for number in range(12, 24)}
-    assert seen[-1] == ("cql-t", set())  # the same episodes under other ids
+    assert seen[-1] == ("cql-t", {"s1-0", "s1-1", "s1-2"})  # not the same episodes under other ids
     assert any(note.startswith("cql-t is left out") for note in comparison.notes)
 
     report = comparison_report(comparison)
@@ -93,6 +102,9 @@ def test_the_protocol_holds_students_out_and_reports_what_it_found(dataset, monk
     assert losses[protocol.LEAKY] < losses["em-edm"] < losses["bc"] - 0.2
     assert report.lead.startswith("em-edm best predicts the student's problem-level choices")
     assert MARKUP not in page and "&lt;b&gt;2021&lt;/b&gt; to 2022" in page and page.count("<img") == 3
+    assert "an even draw 0.693" in report.lead
+    poor = replace(comparison, scores=comparison.scores.assign(**{"log loss": 0.7}))
+    assert comparison_report(poor).lead.startswith("No method beats")
 
 
 @pytest.mark.parametrize(
@@ -101,6 +113,9 @@ def test_the_protocol_holds_students_out_and_reports_what_it_found(dataset, monk
         ({"methods": ["ppo"]}, "no method ppo"),
         ({"folds": 30}, "30 folds need"),
         ({"cohorts": ["1999"]}, "cohort 1999"),
+        ({"cohorts": ["2022", "2022"]}, "each named once"),
+        ({"reinforcement": two_minds(3)[0], "methods": ["bc"]}, "has neither"),
+        ({"reinforcement": two_minds(3)[0], "demonstrations": "all"}, "no student who is not"),
     ],
 )
 def test_a_comparison_that_cannot_run_says_why(dataset, options, message):
@@ -127,6 +142,23 @@ def test_the_strategy_report_names_what_was_planted(dataset, tmp_path):
     assert read("cohorts").iloc[:, 1:].to_numpy().tolist() == [[6, 6], [6, 6]]
     assert read("stability")["adjusted Rand index"].tolist() == [1]
     assert read("action-mix").filter(like="share").sum(axis=1).to_numpy() == pytest.approx(1)
+
+    # Another class, which cannot be trained on, and in which one student dropped out.
+    pair = two_minds(2, 30, seed=1, training_minutes=[100, 7], finished=[True, False], action="PS")[0]
+    report = strategy_report(Bundle.read(tmp_path / "policy"), pair, seeds=1)
+    assert "cannot be trained on: only one action" in report.write(tmp_path / "out").read_text()
+    assert read("outcomes").filter(like="cluster").to_numpy().tolist() == [[100]]
+
+
+@pytest.mark.parametrize(("error", "named"), [(0.004, []), (0.006, ["K = 3"])])
+def test_the_report_names_the_best_smaller_k_that_came_close(error, named):
+    search = pd.DataFrame({"clusters": [1, 2, 3, 4], "sticky": False, "log_loss": [0.6, 0.511, 0.51, 0.5]})
+    results = {
+        "clusters": 4,
+        "switching": 0,
+        "search": search.assign(standard_error=error).to_dict("records"),
+    }
+    assert [part[:5] for part in _why(results).parts if "within two" in str(part)] == named
 
 
 @pytest.mark.filterwarnings("ignore")  # Ray's own: deprecations, and files that it leaves open

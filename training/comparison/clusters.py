@@ -124,6 +124,10 @@ class Clusters:
         members = self.members.drop_duplicates("student")
         gain = nlg(members["pretest"].to_numpy(), members["posttest"].to_numpy(), clip=False)
         members = members.assign(**{"NLG (not clipped)": gain})
+        # Part of an episode has only part of its time and rewards.
+        members.loc[~members["finished"] & members["posttest"].isna(), ["training_minutes", "reward"]] = (
+            np.nan
+        )
         named = [column for column in members if column.startswith(NAMED_POSTTEST)]
         records = []
         for outcome in ["pretest", "posttest", *named, "NLG (not clipped)", "training_minutes", "reward"]:

@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from scikit_posthocs import critical_difference_diagram
 
 from training.comparison.metrics import ALPHA, METRICS, RANKED, Ranking, rank
-from training.comparison.protocol import COHORTS, FOLDS, LEAKY, Comparison
+from training.comparison.protocol import COHORTS, EVEN, FOLDS, LEAKY, Comparison
 from training.reports.plots import COLOURS, Plot
-from training.reports.report import Report, Section, Table, p_value
+from training.reports.report import Report, Section, Table, cell, p_value
 
 
 def comparison_report(comparison: Comparison) -> Report:
@@ -48,11 +48,13 @@ def comparison_report(comparison: Comparison) -> Report:
 
 
 def _finding(scores: pd.DataFrame, level: str, chooser: str, ranking: Ranking | None) -> str:
-    means = scores.groupby("method")[["log loss", "AUC"]].mean()
-    best = means["log loss"].idxmin()
-    loss, auc = means.loc[best]
+    means = scores.groupby("method")[["log loss", "AUC", EVEN]].mean()
+    best, choices = means["log loss"].idxmin(), f"the {chooser}'s {level}-level choices"
+    loss, auc, even = means.loc[best]
+    if loss >= even:
+        return f"No method beats an even draw on {choices} (log loss {loss:.3f} against {even:.3f})."
     finding = (
-        f"{best} best predicts the {chooser}'s {level}-level choices (log loss {loss:.3f}, AUC {auc:.3f})"
+        f"{best} best predicts {choices} (log loss {loss:.3f}, an even draw {even:.3f}; AUC {cell(auc)})"
     )
     if ranking is None:
         return f"{finding}; ranks are tested only for three methods or more."

@@ -24,6 +24,7 @@ from training.algorithms.imitation.demonstrations import (
 from training.comparison.hindsight import look_back
 from training.comparison.metrics import score
 from training.datasets.dataset import Dataset
+from training.datasets.overlap import found_in
 from training.prediction import predict
 from training.progress import say
 
@@ -31,6 +32,7 @@ from training.progress import say
 METHODS = ("em-edm", "edm", "bc-history", "bc", "gail", "airl", "cql", "cql-t")
 REINFORCEMENT = ("cql", "cql-t")
 LEAKY = "em-edm, told later choices"
+EVEN = "log loss of an even draw"
 FOLDS, COHORTS = "Task 1", "Task 2"
 
 
@@ -66,6 +68,10 @@ def compare(
     notes: list[str] = []
     splits = [*_by_fold(shown, folds, seed), *_by_cohort(shown, cohorts, notes)]
     if reinforcement is not None:
+        if not set(methods) & set(REINFORCEMENT):
+            raise InvalidInput(
+                f"--rl-dataset is for {' and '.join(REINFORCEMENT)}, and --methods has neither"
+            )
         reinforcement = _without(reinforcement, shown.dataset, notes)
 
     def runs() -> Iterator[Any]:
@@ -77,7 +83,8 @@ def compare(
             for split in splits:
                 yield delayed(_run)(method, _training(source, split), [split], shown.choosers, seed)
 
-    say(f"Comparing {len(methods)} methods on {len(splits)} splits")
+    say(shown.describe()[0])
+    say(f"Training {', '.join(methods)} on {len(splits)} splits")
     records = [record for run in Parallel(batch_size=1)(runs()) for record in run]
     table = pd.DataFrame(records).reindex(
         columns=list(dict.fromkeys([*(k for r in records for k in r), "error"]))
@@ -89,7 +96,8 @@ def compare(
         & table["method"].str.partition(",")[0].isin(failed["method"][failed["task"] == FOLDS])
     )
     for (method, error), rows in failed.groupby(["method", "error"], sort=False):
-        notes.append(f"{method} is left out of {' and '.join(rows['task'].unique())}: {error}.")
+        places = rows["task"].where(rows["task"] == FOLDS, COHORTS + " from " + rows["split"]).unique()
+        notes.append(f"{method} is left out of {some(list(places))}: {error}.")
     if dropped.all():
         raise InvalidInput(f"no method could be trained: {failed['error'].iloc[0]}")
     return Comparison(shown, table[~dropped].drop(columns="error").reset_index(drop=True), notes)
@@ -130,6 +138,7 @@ def _judge(method: str, bundle: Bundle, test: Dataset, choosers: np.ndarray) -> 
         for level in np.unique(decisions.level[rows]):
             own = rows & (decisions.level == level)
             scores = score(decisions.action[own], probabilities[own])
+            scores[EVEN] = float(np.log(decisions.allowed[own].sum(axis=1)).mean())
             yield {"method": name, "level": LEVELS[level], "choices": int(own.sum())} | scores | about
 
 
@@ -159,6 +168,8 @@ def _by_cohort(shown: Demonstrations, order: Sequence[str], notes: list[str]) ->
         raise InvalidInput(
             f"no demonstration is of cohort {some(unknown)}; there are {some(list(starts.index)) or 'none'}"
         )
+    if order and not len(order) == len(set(order)) > 1:
+        raise InvalidInput("--cohorts needs two cohorts or more, each named once")
     if not order:
         dated = starts.notna().all()
         order = list(starts.sort_values(kind="stable").index if dated else starts.index)
@@ -168,7 +179,7 @@ def _by_cohort(shown: Demonstrations, order: Sequence[str], notes: list[str]) ->
             )
     if len(order) < 2:
         notes.append("Task 2 needs demonstrations from two cohorts, so it is left out.")
-    for earlier, later in pairwise(dict.fromkeys(order)):
+    for earlier, later in pairwise(order):
         test = shown.dataset.select((episodes["cohort"] == later).to_numpy())
         yield Split(COHORTS, f"{earlier} to {later}", test, earlier)
 
@@ -177,10 +188,10 @@ def _without(second: Dataset, tested: Dataset, notes: list[str]) -> Dataset:
     """The second dataset, less anyone who is tested, whether known by id or by the content of an episode."""
     tested.tutor.check_provides(second.tutor, "the second dataset")
     students = second.episodes["student"]
-    known = students.isin(tested.episodes["student"]) | np.isin(
-        second.episode_hashes(), tested.episode_hashes()
-    )
+    known = students.isin(tested.episodes["student"]) | found_in(tested, second)
     kept = ~students.isin(students[known])
+    if not kept.any():
+        raise InvalidInput("the second dataset has no student who is not among the demonstrations")
     notes.append(
         f"The reinforcement learners trained once, on {students[kept].nunique():,} students of the second "
         f"dataset; {students[~kept].nunique():,} more were left out for sharing an id or an episode with a "

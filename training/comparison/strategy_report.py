@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from app.errors import InvalidInput
 from app.policies.bundle import Bundle
 from training.algorithms.imitation.em_edm import describe
 from training.comparison.clusters import Clusters, independence
@@ -20,7 +21,10 @@ def strategy_report(bundle: Bundle, dataset: Dataset, seeds: int = 2) -> Report:
     """`seeds` is how many times to train again, to see whether the clusters are stable."""
     name = dataset.tutor.name
     results, clusters = recorded(bundle, name), Clusters(bundle, dataset)
-    whose = " and ".join(f"the {chooser} at {level} level" for level, chooser in results["choosers"].items())
+    choosers = results["choosers"]
+    whose = " and ".join(f"the {chooser} at {level} level" for level, chooser in choosers.items())
+    if len(set(choosers.values())) == 1:
+        whose = f"the {min(choosers.values())}"
     lead = f"{'. '.join(describe(results))}. The choices were made by {whose}."
     kept = results["demonstrations"]
     members = clusters.members[["student", "episode", "cohort", "cluster", "weight"]]
@@ -30,17 +34,15 @@ def strategy_report(bundle: Bundle, dataset: Dataset, seeds: int = 2) -> Report:
             f"Training imitated {kept['kept']:,} of {kept['of']:,} episodes ({kept['rule']}). Here, each "
             f"of {len(members):,} episodes is placed in a cluster by its whole run of choices.",
             Table("sizes", clusters.sizes()),
+            "A mean weight well below 1 marks a cluster that is hard to tell from another.",
         ],
     )
-    sections = [_why(results), sizes, *_behaviour(clusters), _outcomes(clusters), _cohorts(clusters)]
+    *each, numbers = _behaviour(clusters)
+    sections = [_why(results), sizes, *each, _outcomes(clusters), _cohorts(clusters)]
     if seeds:
-        about = "Trained again on this dataset. An index of 1 means the same clusters, and 0 chance."
-        sections.append(
-            Section("Stability across seeds", [about, Table("stability", clusters.stability(seeds))])
-        )
-    return Report(
-        f"Strategies in {name}", lead, [*sections, Section("Students", [Table("students", members)])]
-    )
+        sections.append(_stability(clusters, seeds))
+    sections += [numbers, Section("Students", [Table("students", members)])]
+    return Report(f"Strategies in {name}", lead, sections)
 
 
 def _why(results: dict[str, Any]) -> Section:
@@ -54,12 +56,20 @@ def _why(results: dict[str, Any]) -> Section:
     ]
     loss, error = table["log_loss"], table["standard_error"]
     caption = "Held-out log loss by K, with a standard error of the difference from the chosen K"
+    behind = loss - loss[table["chosen"]].min()
+    near = table[(table["K"] < results["clusters"]) & (behind < 2 * error)].nsmallest(1, "log_loss")
+    doubt = [
+        f"K = {k} is within two standard errors, so some clusters may be parts of one strategy. "
+        f"To see it, train with --set clusters={k}."
+        for k in near["K"]
+    ]
     return Section(
         title,
         [
             "Each candidate predicted students whom it had not seen. Unless K was set, the simplest was "
             "taken on which the best gains no more than a standard error, or than 3% of its gain over one "
             "strategy. A sticky candidate lets a student change strategy.",
+            *doubt,
             interval_plot(caption, names, loss, loss - error, loss + error, "nats a choice; lower is better"),
             Table("search", table.rename(columns=lambda name: name.replace("_", " "))),
         ],
@@ -114,7 +124,15 @@ def _outcomes(clusters: Clusters) -> Section:
     if table.empty:
         return Section(title, ["The dataset has no test scores, training times or rewards."])
     caution = "Students were not given strategies at random, so a difference need not be a strategy's doing."
-    return Section(title, [Table("outcomes", table, "Means by cluster, with a one-way ANOVA"), caution])
+    return Section(
+        title,
+        [
+            Table(
+                "outcomes", table, "Means by cluster, with a one-way ANOVA; times and rewards are finishers'"
+            ),
+            caution,
+        ],
+    )
 
 
 def _cohorts(clusters: Clusters) -> Section:
@@ -126,3 +144,13 @@ def _cohorts(clusters: Clusters) -> Section:
     if sparse:
         test += " Some expected counts are below 5, so p is rough."
     return Section(title, [Table("cohorts", counts.reset_index(), "Students in each cluster"), test])
+
+
+def _stability(clusters: Clusters, seeds: int) -> Section:
+    title = "Stability across seeds"
+    try:
+        table = clusters.stability(seeds)
+    except InvalidInput as error:
+        return Section(title, [f"This dataset cannot be trained on: {error.message}."])
+    about = "Trained again on this dataset. An index of 1 means the same clusters, and 0 chance."
+    return Section(title, [about, Table("stability", table)])

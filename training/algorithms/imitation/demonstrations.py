@@ -67,7 +67,8 @@ def select_demonstrations(
     choosers = np.array([_chooser(dataset, level, chooser) for level in range(len(LEVELS))])
     imitated = imitated_rows(dataset, choosers)
     if not imitated.any():
-        raise InvalidInput(f"the data of {dataset.tutor.name} hold no free choice made by the {chooser}")
+        whose = f" made by the {chooser}" if chooser else ""
+        raise InvalidInput(f"the data of {dataset.tutor.name} hold no free choice{whose}")
     rows = dataset.decisions
     candidates = dataset.episodes.loc[np.unique(rows.episode[imitated])]
 

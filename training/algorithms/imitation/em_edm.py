@@ -29,6 +29,8 @@ from training.algorithms.interface import Graph, Trained
 from training.datasets.dataset import Dataset
 from training.progress import say
 
+SELDOM = 1e-4  # a chance of switching that hardly any episode would meet
+
 
 class Settings(OccupancySettings):
     clusters: int | None = Field(None, ge=1, le=20, description="K; by default held-out students choose it")
@@ -159,16 +161,16 @@ def describe(results: dict[str, Any]) -> list[str]:
         lines = [f"Strategies: 1 ({tried})"]
     else:
         shares = ", ".join(f"{share:.0%}" for share in results["prior"])
-        switching = results["switching"]
+        switching, hint = results["switching"], "hint" if results["gate"] else "do not hint"
         kept = (
-            f"is redrawn about every {1 / switching:,.0f} choices" if switching else "lasts the whole episode"
+            f"is redrawn about every {1 / switching:,.0f} choices"
+            if switching > SELDOM
+            else "lasts the whole episode"
         )
         lines = [
             f"Strategies: {results['clusters']}, with shares {shares}",
             f"A strategy {kept}",
-            "The states hint at it, so a gate uses them"
-            if results["gate"]
-            else "The states do not hint at it",
+            f"A student's features {hint} at their strategy",
         ]
     return lines + [
         f"At {level} level, {share:.0%} of a prediction comes from a BC that sees past choices"
