@@ -26,7 +26,7 @@ async def erase(
     await database.transact(_bar, actor, pseudonym)
     # A batch that had already looked for the bar has a few database calls left, and then its rows are in.
     await asyncio.sleep(min(2 * settings.database_timeout, 5))
-    rows = await database.transact(_delete, pseudonym)
+    rows = await database.transact(delete_student, pseudonym)
     redis = OptionalRedis(settings.redis_url)
     if rows:
         await redis.call("DEL", *map(cache_key, set(rows)))
@@ -41,7 +41,7 @@ def _bar(connection: Connection, actor: str, pseudonym: str) -> None:
     audit.record(connection, actor, "student erase", student=pseudonym)
 
 
-def _delete(connection: Connection, pseudonym: str) -> list[EpisodeKey]:
+def delete_student(connection: Connection, pseudonym: str) -> list[EpisodeKey]:
     for table in (schema.assignments, schema.consents, schema.spent_students):
         connection.execute(delete(table).where(table.c.student == pseudonym))
     events = schema.events

@@ -21,7 +21,7 @@ FAILURES = (OSError, exc.DBAPIError, exc.TimeoutError, *ASYNCPG_FAILURES)
 
 class Database:
     def __init__(self, url: str, timeout: float) -> None:
-        self._url, self.timeout = url, timeout
+        self.url, self.timeout = url, timeout
         self.is_postgres = not url.startswith("sqlite")
         self.engine = self._postgres() if self.is_postgres else _sqlite(Path(url.removeprefix("sqlite:///")))
         # Postgres commits a lone statement as one transaction, which saves two round trips.
@@ -49,7 +49,7 @@ class Database:
 
     async def connect(self) -> Any:
         """A bare connection to Postgres. asyncpg reads the URL, so sslmode and the like work."""
-        connection = await asyncpg.connect(self._url, timeout=5)
+        connection = await asyncpg.connect(self.url, timeout=5)
         # A plan is cached for the connection's life, and one made while the log was tiny would scan it all.
         await connection.execute("SET enable_seqscan = off; SET jit = off")
         return connection

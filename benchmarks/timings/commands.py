@@ -76,5 +76,6 @@ OPERATING = [
     on_log("student pseudonym", "{students[0]}"),
     on_log("student erase", "{students[1]} --yes"),
     on_log("audit"),
+    on_log("carry-over", "{database}", ITS1, "Rows carried over"),
 ]
 RETRAINING = [on_log("retrain --algorithm linear", "its1 --min-students 4 --seed {seed}", ITS1, "Attempt 1")]

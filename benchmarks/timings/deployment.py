@@ -89,6 +89,12 @@ class Site(Inputs):
         return self._service
 
     @property
+    def database(self) -> str:
+        """Its name. A carry-over from the database itself reads and compares as much as a real one."""
+        url = self.deployment.url
+        return url.rpartition("/")[2] if self._postgres else url.removeprefix("sqlite:///")
+
+    @property
     def new_bundle(self) -> Path:
         self._variant().write(folder := self.folder / self.new)
         return folder

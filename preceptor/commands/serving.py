@@ -30,6 +30,24 @@ def migrate() -> None:
 
 
 @commands.command()
+def carry_over(
+    replaced: Annotated[
+        str, typer.Argument(help="A SQLite file, or a database on the same Postgres server.")
+    ],
+) -> None:
+    """After a restore, take the erasures, consents, keys, policies and studies from the replaced database."""
+    from app.storage import restoring
+    from app.storage.standalone import operator, with_database
+
+    counts = with_database(lambda database: restoring.carry_over(database, operator(), replaced))
+    if counts is None:
+        print(f"{replaced} belongs to another deployment, so it has nothing to carry over")
+    else:
+        listed = ", ".join(f"{table} {count:,}" for table, count in counts.items())
+        print(f"Rows carried over: {listed or 'none'}")
+
+
+@commands.command()
 def export(
     tutor: str,
     out: Annotated[Path, typer.Option(help="The dataset folder to write.")],

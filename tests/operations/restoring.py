@@ -41,6 +41,9 @@ def check_restore(http, deployment, bundle, back_up, restore):
     admin("erasures", student="erased")
     restore()
 
+    decide(http, leaked, tutor, "resumes", 6, status=401)
+    decide(http, later, tutor, "erased", 6, status=410)
+    kept = {(name, number): answer for (name, number), answer in kept.items() if name != "erased"}
     assert len(deployment.table(tutor)) == len(kept)
     answers = [decide(http, key, tutor, "resumes", number) for number in (4, 5)]
     answers += [decide(http, key, tutor, "repeats", number) for number in (3, 4, 5)]
@@ -54,7 +57,3 @@ def check_restore(http, deployment, bundle, back_up, restore):
     np.testing.assert_allclose(
         sorted(chances), sorted(answer["probability"] for answer in [*kept.values(), *answers]), atol=1e-5
     )
-
-    # As the page warns: all that was done since the backup is undone.
-    decide(http, later, tutor, "resumes", 6, status=401)
-    decide(http, leaked, tutor, "erased", 6)

@@ -157,8 +157,14 @@ def check_outage(compose):
 
 def test_postgres_is_restored_under_a_cache_that_is_ahead(compose, deployment, bundle):
     def follow(title):
-        for line in documented(title):
-            match shlex.split(line.removeprefix("docker compose ")):
+        for line in " && ".join(documented(title)).split(" && "):
+            match shlex.split(line.strip("()").removeprefix("docker compose ")):
+                case ["umask", "077"]:
+                    pass
+                case ["mv", source, target]:
+                    (compose.folder / source).rename(compose.folder / target)
+                case ["run", "--rm", name, *command]:
+                    compose.run(name, command)
                 case ["stop", "service"]:
                     compose.stop("service")
                     check_outage(compose)

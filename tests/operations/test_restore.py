@@ -6,6 +6,7 @@ import subprocess
 import httpx
 import pytest
 
+from tests.operations.native import PATH
 from tests.operations.restoring import check_restore, documented
 from tests.support.deployments import Deployment
 from tests.support.policies import remembering
@@ -15,7 +16,8 @@ from tests.support.servers import Redis
 @pytest.mark.skipif(not all(map(shutil.which, ("sqlite3", "redis-server"))), reason="needs sqlite3 and Redis")
 def test_sqlite_is_restored_under_a_cache_that_is_ahead(tmp_path):
     def follow(title):
-        subprocess.run(["sh", "-ec", "\n".join(documented(title))], cwd=tmp_path, check=True)
+        script = "\n".join(documented(title))
+        subprocess.run(["sh", "-ec", script], cwd=tmp_path, env={"PATH": PATH}, check=True)
 
     def restore():
         service.process.kill()  # which leaves a write-ahead log that is newer than the backup
@@ -31,3 +33,11 @@ def test_sqlite_is_restored_under_a_cache_that_is_ahead(tmp_path):
         service = deployment.serve()
         with httpx.Client(base_url=service.url, timeout=60, trust_env=False) as http:
             check_restore(http, deployment, bundle, lambda: follow("Back up SQLite"), restore)
+
+
+def test_a_postgres_dump_is_private_and_a_failed_one_keeps_the_last(tmp_path):
+    for docker in ("echo whole", "echo half; false"):
+        script = [f"umask 022; docker() {{ {docker}; }}", *documented("Back up Postgres")]
+        subprocess.run(["sh", "-c", "\n".join(script)], cwd=tmp_path)
+        dump = tmp_path / "preceptor.dump"
+        assert (dump.read_text(), dump.stat().st_mode & 0o777) == ("whole\n", 0o600)
