@@ -12,7 +12,6 @@ import structlog
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
-from starlette.middleware.cors import CORSMiddleware
 from starlette.middleware.errors import ServerErrorMiddleware
 from starlette.responses import Response
 from starlette.types import ASGIApp
@@ -30,6 +29,7 @@ from app.trajectories import routes as trajectories
 from app.web import docs
 from app.web.errors import ERRORS, error_response
 from app.web.front import Front
+from app.web.origins import Origins
 from app.worker import Worker
 
 DESCRIPTION = "Decides what a tutoring system shows a student next. A 200 means that the log has it."
@@ -67,12 +67,7 @@ def create_app() -> ASGIApp:
         api.include_router(feature.router, responses=ERRORS)
     api.add_exception_handler(RequestValidationError, _invalid)
     api.add_exception_handler(HTTPException, _unrouted)
-
-    app: ASGIApp = Front(api, worker)
-    if origins := worker.settings.cors_origins:
-        headers = ["Authorization", "Content-Type"]
-        app = CORSMiddleware(app, origins, ["POST"], headers, expose_headers=["Retry-After"], max_age=7200)
-    return app
+    return Origins(Front(api, worker), worker.settings.cors_origins)
 
 
 async def _invalid(_: Request, error: Any) -> Response:

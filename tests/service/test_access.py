@@ -174,6 +174,15 @@ def test_cors_and_rate_limits(deployment, make_lessons):
         lessons.decide(f"classmate{number}", "p1", key=token_for(lessons, f"classmate{number}"))
 
 
+def test_the_operator_sees_a_page_whose_origin_is_not_listed(service):
+    asking = {"Origin": "https://forgotten.example", "Access-Control-Request-Method": "POST"}
+    for _ in range(3):
+        assert "access-control-allow-origin" not in service.http.options("/decide", headers=asking).headers
+    assert 'preceptor_errors_total{code="unlisted_origin"} 3.0' in service.http.get("/metrics").text
+    (line,) = [line for line in service.log.read_text().splitlines() if "PRECEPTOR_CORS_ORIGINS" in line]
+    assert asking["Origin"] in line
+
+
 def test_limits_on_size(lessons):
     assert lessons.service.http.post("/decide", content=b" " * 1_000_001).status_code == 413
     assert "5000" in lessons.service.post("/events", {"events": [{}] * 5001}, 422)["error"]["message"]
