@@ -17,6 +17,26 @@ def shown(rows: Iterable[Row]) -> list[Row]:
     return list({row.request: row for row in rows if row.kind in kinds}.values())
 
 
+def on_one_clock(rows: Sequence[Row]) -> Sequence[Row]:
+    """These rows, with times that never put a decision before what its policy had seen.
+
+    A choice may be reported late, so its `at` places it. A decision happens when it is asked for, and so does
+    a choice with no time of its own. If one is dated before an earlier row, the frontend's clocks disagree or
+    went back, and the service's own times replace theirs.
+    """
+    latest = 0
+    for row in shown(rows):
+        if row.at < latest and (row.kind == "decision" or row.at == row.received_at):
+            break
+        latest = max(latest, row.at)
+    else:
+        return rows
+    decided = {row.request: row.received_at for row in rows if row.kind == "decision"}
+    return [
+        row._replace(at=decided[row.request] if row.kind == "correction" else row.received_at) for row in rows
+    ]
+
+
 def open_actions(tutor: RegisteredTutor, rows: Iterable[Row]) -> list[str]:
     """What was open on each of these shown rows, taken in the order given."""
     under, spelled = NONE, []

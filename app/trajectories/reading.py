@@ -24,7 +24,7 @@ Record = dict[str, Any]
 
 
 class Trajectories:
-    """Rows come by student, and then in order of `at`."""
+    """Rows come by student, and then in order of time."""
 
     def __init__(self, connection: Connection, selection: Selection) -> None:
         assert selection.as_of is not None
@@ -86,12 +86,14 @@ class Trajectories:
 
     def _records(self, rows: list[log.Row]) -> list[Record]:
         """One episode's part of the table; nothing if the selection leaves it out."""
-        shown = sorted(history.shown(rows), key=lambda row: row.at)
+        timed = history.on_one_clock(rows)
+        shown = sorted(history.shown(timed), key=lambda row: row.at)
         if not shown:
             return []
         reported, member = history.reported(rows), self._memberships.of(rows)
-        history.move_stray_rewards(rows, shown, reported)
+        history.move_stray_rewards(timed, shown, reported)
         finished, ended = history.is_finished(reported[None]), "finished" in reported[None]
+        last_seen = min(shown[-1].at, rows[-1].received_at)  # a clock that is ahead keeps no one at work
         episode = {
             "student": rows[0].student,
             "episode": rows[0].episode or None,
@@ -100,7 +102,7 @@ class Trajectories:
             "pretest": member and member.pretest,
             **reported[None],
             "finished": finished,
-            "episode_in_progress": not (finished or ended) and shown[-1].at > self._lately,
+            "episode_in_progress": not (finished or ended) and last_seen > self._lately,
         }
         if not self._is_selected(shown, episode, member and member.study):
             return []

@@ -126,6 +126,47 @@ def test_late_shuffled_and_repeated_events_give_the_same_export(lessons, random,
     ]
 
 
+@pytest.mark.parametrize(
+    "minutes",
+    [
+        [0, 0, 0, -60, -60, -60],
+        [0, 0, -60, -60, -60, -60],
+        [-10, None, -10, None, -10, None],
+        [None, 10, None, 10, None, 10],
+        [None, None, 10**7, None, None, None],
+    ],
+    ids=["back at a choice", "back at a decision", "slow and none", "none and fast", "one wild"],
+)
+def test_training_sees_the_order_that_the_policy_saw_whatever_the_clocks_say(lessons, minutes):
+    """Decisions and choices take turns, each by a clock that is so many minutes off, or with no time."""
+    for number, off in enumerate(minutes):
+        at = {} if off is None else {"at": (datetime.now(UTC) + timedelta(minutes=off)).isoformat()}
+        if number % 2:
+            lessons.send("ann", lessons.choice(number, "WE", problem=number, **at))
+        else:
+            lessons.decide("ann", number, problem=number, **at)
+        lessons.send("ann", {"type": "result", "request_id": f"{number}-s1", "reward": number, **at})
+    lessons.send("ann", lessons.choice(2, "PS"))
+    lessons.decide("ann", 6, problem=6)
+    table = lessons.table()
+    assert table["problem"].tolist() == list("0123456") and table["at"].is_monotonic_increasing
+    assert table["reward"][:6].tolist() == list(range(6))
+
+
+def test_a_clock_that_is_set_back_leaves_the_served_probabilities_reproducible(lessons):
+    for number in range(6):
+        lessons.decide("ann", number, at=(START - timedelta(hours=number // 2)).isoformat())
+    assert lessons.check_predict_reproduces() == 6
+
+
+def test_a_choice_that_is_reported_late_takes_its_place_between_decisions(lessons):
+    lessons.decide("ann", 0, problem=0)
+    late = lessons.choice(1, "WE", problem=1, at=datetime.now(UTC).isoformat())
+    lessons.decide("ann", 2, problem=2)
+    lessons.decide("ann", 3, problem=3, events=[late])
+    assert lessons.table()["problem"].tolist() == list("0123")
+
+
 def test_a_reward_for_a_step_that_was_never_asked_for_is_not_lost(lessons):
     def result(request_id, reward):
         return {"type": "result", "request_id": request_id, "reward": reward}
