@@ -4,16 +4,18 @@ An event is kept until the service has answered for it, and each request starts 
 The service ignores repeats, so calls may overlap and order still holds.
 """
 
+import atexit
 import io
 import logging
 import random
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from itertools import islice
 from threading import Event, RLock, Thread
 from typing import TYPE_CHECKING, Any, Self
+from weakref import WeakSet
 
 from preceptor.client.connection import Connection, Fields, Outage, PreceptorError, encode
 from preceptor.client.episodes import Actions, Decision, Episode
@@ -56,6 +58,7 @@ class Client:
         self._behind: dict[tuple[str, str], Episode] = {}  # these are never forgotten to make room
         self._lock, self._closed = RLock(), Event()
         self._sender: Thread | None = None
+        _unclosed.add(self)
 
     def decide(
         self,
@@ -74,9 +77,9 @@ class Client:
         with self._lock:
             own = self._take(student, episode, events)
             request = own.stamp({"level": "problem", **situation, "request_id": request_id})
-            choices = own.open_actions(request)
+            possible, choices = own.open_actions(request), own.likely_actions(request)
         try:
-            if fallback and fallback not in choices:
+            if fallback and fallback not in possible:
                 raise PreceptorError(f"fallback: {fallback} is not open here", "fallback")
             served = self._ask(own, request, deadline)
             if unknown := [action for action in choices if action not in served.probabilities]:
@@ -92,7 +95,8 @@ class Client:
                 if not own.shown(request):
                     if not choices:
                         raise PreceptorError("allowed: no action is open here", "allowed") from None
-                    choice = {"type": "choice", "action": fallback or choices[0], "chosen_by": "tutor"}
+                    action = fallback if fallback in choices else choices[0]
+                    choice = {"type": "choice", "action": action, "chosen_by": "tutor"}
                     own.add(request | choice, str(outage))
                 return own.shown(request)  # type: ignore[return-value]
         finally:
@@ -125,6 +129,7 @@ class Client:
     def close(self) -> None:
         """Raises `Outage` if events are left, which `unsent` then gives for you to keep."""
         self._closed.set()
+        _unclosed.discard(self)
         try:
             if not self.flush():
                 raise Outage(f"{len(self.unsent())} events could not be sent; unsent() has them")
@@ -150,8 +155,12 @@ class Client:
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         # An outage must not take the place of the exception that ended the block.
-        with suppress(Outage) if failure else nullcontext():
+        try:
             self.close()
+        except Outage as outage:
+            if not failure:
+                raise
+            logger.error("%s", outage)
 
     def _take(self, student: Id, episode: Id | None, events: Iterable[Mapping[str, Any]]) -> Episode:
         who = {"tutor": self._tutor, "student": student, "episode": episode}
@@ -235,6 +244,17 @@ class Client:
                     self._sender = None
                     return
             pause = min(2 * pause, LONGEST_PAUSE)
+
+
+# A client that holds events is kept alive by its sender, a daemon thread that would end with the program.
+_unclosed: WeakSet[Client] = WeakSet()
+
+
+@atexit.register
+def _send_at_exit() -> None:
+    for client in list(_unclosed):
+        if not client._catch_up():
+            logger.error("%d events are lost, since the program ended during an outage", len(client.unsent()))
 
 
 def _key(who: Fields) -> tuple[str, str]:

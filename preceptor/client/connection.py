@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import httpx
@@ -53,7 +54,11 @@ class Connection:
     def post(self, path: str, fields: Fields, deadline: float) -> Fields:
         # httpx limits each phase of a call, but not the whole nor a name look-up, so a thread makes the call.
         pool = ThreadPoolExecutor(1)
-        reply = pool.submit(self.call, "POST", path, deadline, content=encode(fields))
+        call = partial(self.call, "POST", path, deadline, content=encode(fields))
+        try:
+            reply = pool.submit(call)
+        except RuntimeError:  # a pool takes no work once the main thread has ended
+            return call().json()
         pool.shutdown(wait=False)
         try:
             return reply.result(deadline - time.monotonic()).json()

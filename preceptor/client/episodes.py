@@ -51,20 +51,26 @@ class Episode:
             self.remember(event | {"level": level}, decision)
 
     def open_actions(self, request: Fields) -> list[str]:
+        """By what the request itself says."""
         permitted: Sequence[str] = list(self._actions)
         if request["level"] == "step":
-            last = self.decisions.get(self._last_problem)
-            under = request.get("problem_action") or (last[2].action if last else "")
+            under = request.get("problem_action") or ""
             permitted = self._actions.get(under, [step for steps in self._actions.values() for step in steps])
         allowed = request.get("allowed")
         return [action for action in permitted if allowed is None or action in allowed]
+
+    def likely_actions(self, request: Fields) -> list[str]:
+        """By the last problem too, unless the request shows that another process has moved on from it."""
+        last, possible = self.decisions.get(self._last_problem), self.open_actions(request)
+        if not last or request.get("problem_action") or _differ(last[1], request.get("problem")):
+            return possible
+        return self.open_actions(request | {"problem_action": last[2].action}) or possible
 
     def shown(self, request: Fields) -> Decision | None:
         if not (earlier := self.decisions.get(str(request["request_id"]))):
             return None
         level, problem, decision = earlier
-        problems = {str(one) for one in (problem, request.get("problem")) if one is not None}
-        if level != request["level"] or len(problems) > 1:
+        if level != request["level"] or _differ(problem, request.get("problem")):
             message = "request_id: it was already used for another level or problem"
             raise PreceptorError(message, "request_id", "conflict")
         return decision
@@ -75,3 +81,7 @@ class Episode:
             self._last_problem = decision.request_id
         self.decisions[decision.request_id] = (request["level"], request.get("problem"), decision)
         return decision
+
+
+def _differ(*problems: object) -> bool:
+    return len({str(problem) for problem in problems if problem is not None}) > 1

@@ -115,6 +115,13 @@ def test_closing_during_an_outage_hands_the_events_over(connect, service, deploy
     assert deployment.table(tutor)["action"].tolist() == ["PS"]
 
 
+def test_events_left_behind_by_another_failure_are_logged(connect, relay, caplog):
+    relay.fault = "503"
+    with pytest.raises(KeyError), connect() as client:
+        raise KeyError(client.decide("s", "p1"))
+    assert "1 events could not be sent" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("settings", "fields", "cause"),
     [
@@ -151,6 +158,45 @@ def test_an_event_rejected_in_the_background_is_raised_to_its_own_student(connec
             client.decide("s", "p1")
         assert [event["request_id"] for event, _ in raised.value.rejected] == ["s1"]
         assert client.decide("s", "p1").policy
+
+
+@pytest.mark.parametrize("outage_ends", [True, False])
+def test_a_program_that_never_closes_sends_what_it_holds_or_says_so(relay, deployment, tutor, outage_ends):
+    relay.fault = "503"
+    code = f"""
+import httpx
+from preceptor.client import Client
+client = Client({relay.url!r}, {deployment.admin!r}, {tutor!r}, {ACTIONS}, 30, trust_env=False)
+assert client.decide("s", "p1").fallback
+if {outage_ends}:
+    httpx.post("{relay.url}/fault/none", trust_env=False)
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert deployment.table(tutor)["action"].tolist() == ["PS"] * outage_ends
+    assert ("1 events are lost" in done.stderr) != outage_ends and "Traceback" not in done.stderr
+
+
+def test_a_thread_may_outlive_the_main_one(service, deployment, tutor):
+    code = f"""
+import threading
+from preceptor.client import Client
+client = Client({service.url!r}, {deployment.admin!r}, {tutor!r}, {ACTIONS}, 30, trust_env=False)
+threading.Thread(target=lambda: (threading.main_thread().join(), client.decide("s", "p1"))).start()
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert deployment.table(tutor)["chosen_by"].tolist() == ["policy"]
+
+
+def test_a_step_is_not_judged_by_a_problem_that_another_process_has_moved_on_from(connect, relay):
+    with connect() as one, connect() as other:
+        one.decide("s", "p1", problem="a", allowed=["PS"])
+        other.decide("s", "p2", problem="b", allowed=["FWE"])
+        assert one.decide("s", "p2-s1", level="step", fallback="tell").policy
+        relay.fault = "503"
+        assert one.decide("s", "p2-s2", level="step", problem="b", fallback="tell").action == "tell"
+        assert one.decide("s", "p2-s3", level="step", allowed=["tell"]).action == "tell"
+        assert one.decide("s", "p1-s1", level="step", problem="a", fallback="tell").action == "elicit"
+        relay.fault = "none"
 
 
 def test_an_expired_token_is_replaced(connect):
