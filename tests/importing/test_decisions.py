@@ -86,6 +86,29 @@ def test_both_tests_make_the_reward_nlg(run_import, log):
     assert set(run_import(log, *tests, "--reward-kind", "logged")[0].episodes["reward"]) == {6}
 
 
+def test_tests_that_do_not_fit_never_give_way_to_another_reward(run_import, log):
+    log = log.assign(pretest=14, posttest=18, reward=1)
+    with pytest.raises(InvalidInput, match=r"column pretest: '14' is outside 0 to 1.*--max-score"):
+        run_import(log)
+    np.testing.assert_allclose(run_import(log, "--max-score", 20)[0].episodes["reward"], 0.2 / 0.3**0.5)
+    for options in (["--reward", "reward"], ["--reward-kind", "logged"], ["--ignore", "pretest,posttest"]):
+        assert set(run_import(log, *options)[0].episodes["reward"]) == {6}
+
+
+def test_an_outcome_under_any_name_is_no_feature(run_import, log):
+    rng = np.random.default_rng(1)
+    pre, post, ability = each_student(rng.random(30)), each_student(rng.random(30)), rng.normal(size=30)
+    log = log.assign(pretest=pre, posttest=post, reward=rng.random(180))
+    others = {
+        "y": (40 * post).round(),
+        "delta": post - pre,
+        "wirkung": (post - pre) / (1 - pre),
+        "cost": -log.groupby("student")["reward"].transform("sum"),
+    }
+    kept = {"prior": 20 * pre, "aptitude": post + 0.2 * each_student(ability)}
+    assert run_import(log.assign(**others, **kept))[0].tutor.features == ("mastery", "hints", *kept)
+
+
 def test_a_result_repeated_on_every_row_counts_once(run_import, log):
     dataset, _ = run_import(log.assign(gain=each_student(np.arange(30))), "--reward", "gain")
     assert list(dataset.episodes["reward"]) == list(range(30))
@@ -144,6 +167,10 @@ def test_a_two_level_log_shows_its_action_table(run_import, tmp_path):
         ({"pre": 14}, ["--pretest", "pre"], "--max-score"),
         ({"pre": 0.5}, ["--pretest", "pre", "--max-score", 20], "no score above 1"),
         ({"pre": [0.1, 0.2] * 90}, ["--pretest", "pre"], "line 3, column pre: '0.2' differs"),
+        ({"posttest": [18] * 174 + [81] * 6}, ["--max-score", 20], "line 176, column posttest: '81'"),
+        ({"pretest": 14, "post": 0.5}, ["--posttest", "post"], "--max-score"),
+        ({"chosen_by": ["student", "system"] * 90}, [], "line 3, column chosen_by: 'system'"),
+        ({"level": ["problem", "step", "hint"] * 60}, [], "line 4, column level: 'hint'"),
         ({"p": 0}, ["--probability", "p"], "is not a probability"),
         ({"allowed": "PS"}, [], "the action WE was not open"),
         ({}, ["--reward-kind", "nlg"], "needs --pretest and --posttest"),

@@ -21,6 +21,17 @@ def test_a_trace_of_the_rows_own_action_is_refused(run_import, log, trace):
     assert "--state after" in run_import(log.assign(**columns), "--state", "before")[1]
 
 
+@pytest.mark.parametrize("actions", ["abcd", "abcdef"])
+def test_a_trace_that_several_actions_share_is_refused(run_import, actions):
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"student": np.repeat(range(60), 10), "action": rng.choice(list(actions), 600)})
+    shown = log["action"].isin(list(actions[::2]))
+    watched = shown.groupby(log["student"]).cumsum()
+    with pytest.raises(InvalidInput, match=REFUSED):
+        run_import(log.assign(watched=watched))
+    assert "--state" not in run_import(log.assign(watched=watched - shown))[1]
+
+
 def test_a_count_of_earlier_actions_is_no_leak(run_import, log):
     shown = log["action"] == "WE"
     assert "--state" not in run_import(log.assign(x=shown.groupby(log["student"]).cumsum() - shown))[1]

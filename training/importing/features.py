@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from app.columns import kind_of
+from app.columns import NAMED_POSTTEST, kind_of
 from app.errors import InvalidInput, some
 from app.tables.spelling import plain
 from app.tables.table import Table
@@ -31,7 +31,8 @@ ID = re.compile(
     r" ?(id|no|number|code|key)?$|^(index|section|unnamed( \d+)?|column \d+|index level \d+)$"
 )
 TIMESTAMP = re.compile(r"time ?stamp|date ?time|^(ts|date|epoch)$|\b(date|at)$")
-MANY_STUDENTS = 20
+MANY_STUDENTS, ENOUGH_EPISODES = 20, 2000
+SAME_ORDER = 0.98  # a rank correlation that nothing known beforehand has with an outcome
 SUFFIX = "_feature"
 
 
@@ -45,7 +46,7 @@ def read_features(
     if both := sorted(asked & ignored):
         raise InvalidInput(f"{some(both)} cannot be both a feature and ignored")
     results = set() if request.state else _own_results(table)
-    features, left_out = {}, {}
+    features, left_out, outcomes = {}, {}, _outcomes(roles)
     for column in dict.fromkeys([*(wanted or ()), *table.columns]):
         if column not in asked:
             if column in roles.sources.values():
@@ -56,7 +57,7 @@ def read_features(
                 left_out[column] = reason
                 continue
         values = table.numbers(column).to_numpy()[roles.rows.index]
-        if column not in asked and (reason := _unfit_by_values(column, values, roles)):
+        if column not in asked and (reason := _unfit_by_values(column, values, roles, outcomes)):
             left_out[column] = reason
         else:
             features[(wanted or {}).get(column) or _feature_name(column)] = values
@@ -96,6 +97,25 @@ def _own_results(table: Table) -> set[str]:
     return set()
 
 
+def _outcomes(roles: Roles) -> pd.DataFrame:
+    """Each episode's pretest, and then its outcomes in the forms that a column might restate."""
+    named = [column for column in roles.rows if column.startswith(NAMED_POSTTEST)]
+    rows = roles.rows.reindex(columns=["pretest", "posttest", *named, "training_minutes", "reward"])
+    episodes = rows.astype("float64").groupby(roles.episode)
+    each = episodes.first().assign(reward=episodes["reward"].sum(min_count=1))
+    gain, room = each["posttest"] - each["pretest"], (1 - each["pretest"]).where(each["pretest"] < 1)
+    minutes = each["training_minutes"].where(each["training_minutes"] > 0)
+    return each.assign(gain=gain, nlg=gain / room**0.5, share=gain / room, efficiency=gain / minutes)
+
+
+def _restates(outcomes: pd.DataFrame, values: np.ndarray, episode: np.ndarray) -> bool:
+    """Whether a column orders the episodes as an outcome does, and more closely than as the pretest does."""
+    both = outcomes.assign(own=pd.Series(values).groupby(episode).first()).dropna(subset="own")
+    both = both.iloc[:: len(both) // ENOUGH_EPISODES + 1]
+    likeness = both.corr("spearman", MANY_STUDENTS)["own"].drop("own").abs().fillna(0)
+    return bool(likeness.max() >= SAME_ORDER and likeness.idxmax() != "pretest")
+
+
 def _unfit_by_name(table: Table, column: str, roles: Roles) -> str | None:
     # A numeric "level" is the curriculum's, and as good a feature as any.
     if column in roles.unfit and plain(column) != "level":
@@ -106,7 +126,7 @@ def _unfit_by_name(table: Table, column: str, roles: Roles) -> str | None:
     return None if table.is_numeric(column) else "text"
 
 
-def _unfit_by_values(column: str, values: np.ndarray, roles: Roles) -> str | None:
+def _unfit_by_values(column: str, values: np.ndarray, roles: Roles, outcomes: pd.DataFrame) -> str | None:
     known = ~np.isnan(values)
     if not known.any() or (low := values[known].min()) == (high := values[known].max()):
         return None
@@ -124,7 +144,7 @@ def _unfit_by_values(column: str, values: np.ndarray, roles: Roles) -> str | Non
     ):
         return "outcome"  # written on a student's last row alone
     if is_trait(values, roles.episode):
-        if SUMMARY.search(_words(column)):
+        if SUMMARY.search(_words(column)) or _restates(outcomes, values, roles.episode):
             return "outcome"
         if whole and len(np.unique(values)) == roles.rows["student"].nunique() >= MANY_STUDENTS:
             return "id"

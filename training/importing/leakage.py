@@ -45,25 +45,33 @@ def find_leak(
         rows = np.random.default_rng(0).permutation(rows)[: min(max(MOST_CELLS // len(names), 1000), 5000)]
         own = _Views(states(rows), states(before[rows]), episode[rows])
         inner = rows[after[rows] >= 0]
-        for name, taken in _contrasts(action[rows]):
+        for actions in _contrasts(action[rows], own):
+            taken = np.isin(action[rows], actions)
             auc, column = own.reveal(taken)
             error = np.sqrt((len(rows) + 1) / (12 * taken.sum() * (~taken).sum()))  # Mann-Whitney
             if auc < SUSPICIOUS or (auc - 0.5) / error < SURE_Z:
                 continue
             explained = False
-            if 0 < (later := action[inner] == name).sum() < len(inner):
+            if 0 < (later := np.isin(action[inner], actions)).sum() < len(inner):
                 trace = _Views(states(after[inner]), states(inner), episode[inner]).reveal(later)[0]
                 explained = 1 - trace < (1 - auc) / 4 - 1 / len(inner)
             if auc >= GIVEN_AWAY or not explained:
-                leaks.append(Leak(name, auc, names[column % len(names)], explained))
+                leaks.append(Leak(" or ".join(actions), auc, names[column % len(names)], explained))
     return max(leaks, key=lambda leak: (leak.gives_away, leak.auc), default=None)
 
 
-def _contrasts(action: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+def _contrasts(action: np.ndarray, views: "_Views") -> Iterator[list[str]]:
     """Each of the commonest actions against the rest; with two actions, one contrast says it all."""
     names = pd.Series(action).value_counts().index
     for name in names[: 8 if len(names) > 2 else len(names) - 1]:
-        yield name, action == name
+        yield [name]
+    if len(names) > 3:
+        # A counter that several actions raise gives none of them away by itself.
+        means = pd.DataFrame(views.changes).groupby(action).transform("mean")
+        column = means.var().fillna(0).argmax()
+        raising = (means[column] > (means[column].min() + means[column].max()) / 2).to_numpy()
+        if _auc(views.changes[:, [column]], raising)[0] >= GIVEN_AWAY:
+            yield sorted(set(action[raising]))
 
 
 class _Views:
@@ -72,6 +80,7 @@ class _Views:
     def __init__(self, state: np.ndarray, earlier: np.ndarray, episode: np.ndarray) -> None:
         change = state - earlier
         self.columns = pd.DataFrame(np.hstack([state, change, np.isnan(state), state == 0])).rank().to_numpy()
+        self.changes = self.columns[:, state.shape[1] : 2 * state.shape[1]]
         self.fold = episode % FOLDS
 
     def reveal(self, taken: np.ndarray) -> tuple[float, int]:

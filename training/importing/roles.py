@@ -9,12 +9,13 @@ import pandas as pd
 
 from app.columns import CHOOSERS, COLUMNS, LEVELS, NAMED_POSTTEST, kind_of
 from app.errors import InvalidInput
-from app.tables.spelling import spelled_like
+from app.tables.spelling import plain, spelled_like
 from app.tables.table import Table
 from training.importing.request import STEP_COLUMNS, Request, flag
 
-# Going on without one of these would quietly lose the outcome or the order.
-MUST_FIT = ("student", "action", "reward", "at")
+# Going on without one of these would quietly lose the outcome, the order or the students' own choices.
+MUST_FIT = ("student", "action", "reward", "at", "chosen_by")
+TESTS = ("pretest", "posttest")
 FEWEST_MARKS = 5  # on a test of this many marks, somebody scores more than one
 PER_EPISODE = ("pretest", "posttest", "training_minutes", "finished", "episode_in_progress")
 
@@ -50,11 +51,13 @@ def read_roles(
 
     actions = actions or (request.tutor.action_names if request.tutor else None)
     rows, unfit = pd.DataFrame(index=range(len(table))), {}
+    needed = {*sources, *MUST_FIT, *more, *(TESTS if _needs_tests(request, offered) else ())}
     for role in dict.fromkeys(role for role in [*COLUMNS, *offered] if role in offered):
         try:
             rows[role] = _read(table, role, offered[role], rows, actions, request.max_score)
         except InvalidInput as error:
-            if role in (*sources, *MUST_FIT, *more):
+            # Without its levels, a log's steps would pass for problems.
+            if role in needed or (role == "level" and _names_levels(table, offered[role])):
                 raise
             unfit[offered.pop(role)] = f"not read as {role}, because of " + error.message.removeprefix(
                 f"{table.source}, "
@@ -67,6 +70,19 @@ def read_roles(
     episode = episode_numbers(rows)
     order = _time_order(rows, episode)
     return Roles(rows.iloc[order], episode[order], offered, unfit)
+
+
+def _needs_tests(request: Request, offered: Collection[str]) -> bool:
+    """Whether the user asked for tests, or another reward would take their place unasked."""
+    if request.max_score or any(role in request.columns for role in TESTS):
+        return True
+    if kind := request.reward_kind or (request.tutor and request.tutor.reward):
+        return kind != "logged"
+    return "reward" not in request.columns and all(role in offered for role in (*TESTS, "reward"))
+
+
+def _names_levels(table: Table, column: str) -> bool:
+    return set(LEVELS) <= set(map(plain, table.words(column).dropna().unique()))
 
 
 def episode_numbers(rows: pd.DataFrame) -> np.ndarray:
