@@ -72,7 +72,7 @@ def progress(connection: Connection, name: str, as_of: int | None = None) -> Pro
         if study.conditions[condition] == version and (at <= (closed or as_of) or counts[condition].moved)
     ]
     if outside:
-        deviations.append(f"{outside} students came with no class, and were served outside the study.")
+        deviations.append(f"Students who came with no class, and were served outside the study: {outside}.")
     return Progress(
         **study.model_dump(exclude={"seed"}),
         opened_at=clock.to_datetime(opened),

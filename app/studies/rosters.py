@@ -10,7 +10,7 @@ from app.access.pseudonyms import Pseudonyms
 from app.episodes.messages import Flag, Id
 from app.errors import Conflict, InvalidInput, some
 from app.storage import audit
-from app.storage.schema import events
+from app.storage.schema import assignments, events
 from app.strict import Strict
 from app.studies.assigning import Newcomer, enrol
 from app.studies.consent import record_consent, refused
@@ -48,7 +48,9 @@ def assign_roster(connection: Connection, actor: str, roster: Roster) -> list[Pl
         raise InvalidInput(f"on the roster more than once: {some(repeated)}", "students")
     if study.unit == "class" and (classless := [row.student for row in students if row.cohort is None]):
         raise InvalidInput(
-            f"this study assigns whole classes, but these have no cohort: {some(classless)}", "students"
+            f"this study assigns whole classes, but these have no cohort: {some(classless)}. "
+            "In a sheet, --cohort names the column",
+            "students",
         )
 
     record_consent(
@@ -62,6 +64,7 @@ def assign_roster(connection: Connection, actor: str, roster: Roster) -> list[Pl
     decided = select(events.c.student).where(events.c.tutor == study.tutor, events.c.kind == "decision")
     started = connection.scalars(decided.where(events.c.student.in_(pseudonyms)).distinct())
     notes = dict.fromkeys(started, "has started: an episode under way keeps its policy")
+    notes |= _overruled(connection, study.name, newcomers)
     notes |= dict.fromkeys(refused(connection), "refused consent, or was erased")
     audit.record(connection, actor, "study assign", study=study.name, students=len(students))
     if roster.dry_run:
@@ -70,3 +73,17 @@ def assign_roster(connection: Connection, actor: str, roster: Roster) -> list[Pl
         Placement(student=row.student, condition=conditions.get(name), note=notes.get(name))
         for name, row in zip(pseudonyms, students, strict=True)
     ]
+
+
+def _overruled(connection: Connection, study: str, newcomers: list[Newcomer]) -> dict[str, str]:
+    """Notes for those whom the roster gives another class or pretest than they were randomised on."""
+    query = select(assignments).where(assignments.c.study == study)
+    kept = {row.student: row for row in connection.execute(query)}
+    notes = {}
+    for student, cohort, pretest in newcomers:
+        if row := kept.get(student):
+            if cohort not in (None, row.cohort):
+                notes[student] = f"was assigned before, and keeps cohort {row.cohort}"
+            elif pretest not in (None, row.pretest):
+                notes[student] = f"was assigned before, on pretest {row.pretest:g}; `scores` corrects a test"
+    return notes

@@ -113,7 +113,7 @@ def close(name: str) -> None:
 def scores(
     tutor: str,
     sheet: Path,
-    student: Annotated[str, typer.Option(metavar="COL")] = "student",
+    student: Column = None,
     episode: Column = None,
     pretest: Column = None,
     posttest: Column = None,

@@ -217,12 +217,30 @@ def test_a_late_roster_adds_facts_and_fallbacks_alone_keep_a_student_in_their_co
     assert [trial.total(count) for count in ("assigned", "started", "finished", "moved")] == [3, 2, 1, 0]
 
 
+def test_a_roster_says_which_of_its_facts_came_too_late(lessons):
+    trial = Trial(lessons)
+    first = [{"student": name, "pretest": 0.2, "cohort": "a"} for name in ("same", "moved", "regraded")]
+    trial.assign(first)
+    second = [first[0], first[1] | {"cohort": "b"}, first[2] | {"pretest": 0.9}]
+    same, moved, regraded = trial.post("/admin/studies/assign", {"study": trial.name, "students": second})
+    assert same["note"] is None
+    assert "keeps cohort a" in moved["note"]
+    assert "pretest 0.2" in regraded["note"]
+
+
+@pytest.mark.parametrize(("cohort", "cause"), [("7a", "letter case"), ("7\tB", "cohort")])
+def test_a_misspelt_class_is_refused_with_its_line(tmp_path, cohort, cause):
+    (path := tmp_path / "roster.csv").write_text(f"Student ID,Cohort\nann,7A\nbo,\ncy,{cohort}\n")
+    with pytest.raises(InvalidInput, match=f"line 4.*{cause}"):
+        read_roster(path, dict.fromkeys(["student", "cohort", "pretest", "consent"]), 1)
+
+
 def test_a_student_with_no_class_is_reported_and_still_needs_consent(lessons):
     trial = Trial(lessons, unit="class", consent="required")
     lessons.decide("classless", "p1")
     assert lessons.table().empty
     assert trial.progress()["deviations"] == [
-        "1 students came with no class, and were served outside the study."
+        "Students who came with no class, and were served outside the study: 1."
     ]
 
 
