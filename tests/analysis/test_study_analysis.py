@@ -17,6 +17,7 @@ FACTS = {
     "tutor": "t",
     "unit": "student",
     "conditions": {"new": "v2", "old": "v1"},
+    "assigned": {"new": 25, "old": 22},
     "enrolled": {"new": 25, "old": 20},
     "deviations": ["v2 was rolled back."],
 }
@@ -68,8 +69,15 @@ def test_a_study_needs_no_options(run, students, tmp_path):
         assert others[name].groups["old"].mean == pytest.approx(values.mean())
     assert (others["posttest"].test, others["training minutes"].groups["new"].mean) == ("ANCOVA", 41.5)
     assert result.balance[0].groups["new"].n == 20
-    assert vars(result.attrition["new"]) == {"assigned": 25, "started": 20, "analysed": 16, "lost": 0.36}
-    assert result.attrition_p == pytest.approx(stats.fisher_exact([[16, 9], [20, 0]]).pvalue)
+    assert vars(result.attrition["new"]) == {
+        "assigned": 25,
+        "enrolled": 25,
+        "started": 20,
+        "analysed": 16,
+        "lost": 0.36,
+    }
+    assert "Assigned, but left out for lack of consent: 2 of the students." in result.notes
+    assert result.attrition_p == pytest.approx(stats.fisher_exact([[16, 9], [20, 2]]).pvalue)
     delivery = [(row["decisions"], row["fallbacks"], row["by_another_policy"]) for row in result.delivery]
     assert delivery == [(40, 20, 20), (40, 0, 0)]
     assert [(row["action"], row["mean"]) for row in result.actions] == [
@@ -79,6 +87,30 @@ def test_a_study_needs_no_options(run, students, tmp_path):
         ("WE", 0),
     ]
     assert "v2 was rolled back." in report.write(tmp_path / "report").read_text()
+
+
+def test_a_table_of_tests_gives_the_same_outcomes_and_so_does_the_reports_own(run, students, tmp_path):
+    study, report = run(students, FACTS, outcome="posttest")
+    report.write(tmp_path / "report")
+    marks = students.assign(**{name: 20 * students[name] for name in students.filter(like="test")})
+    marks.assign(posttest_notes="late").rename(columns={"pretest": "Pre-test"}).to_csv(tmp_path / "marks.csv")
+    with pytest.raises(InvalidInput, match="--max-score"):
+        read_design(tmp_path / "marks.csv")
+    expected = {result.outcome: result.p for result in (study, *study.other_outcomes)}
+    for file, max_score in [("marks.csv", 20), ("report/table-students.csv", 1)]:
+        table = analyze(read_design(tmp_path / file, max_score=max_score))
+        assert {result.outcome: result.p for result in (table, *table.other_outcomes)} == pytest.approx(
+            expected
+        )
+        assert table.balance[0].p == pytest.approx(study.balance[0].p)
+    gains = analyze(read_design(tmp_path / "marks.csv", outcome="nlg", max_score=20))
+    assert (gains.outcome, gains.p) == ("NLG", pytest.approx(expected["NLG"]))
+
+
+def test_a_log_that_does_not_say_who_chose_has_no_fallbacks(students, tmp_path):
+    write_dataset(TUTOR, students.assign(action="PS"), tmp_path / "log")
+    result = analyze(read_design(tmp_path / "log"))
+    assert (result.delivery, len(result.actions)) == ([], 2)
 
 
 @pytest.mark.parametrize("facts", [FACTS | {"unit": "class"}, None])

@@ -85,6 +85,17 @@ def test_a_log_that_repeats_students_counts_each_once(run, scores):
     assert run(pd.concat([scores] * 20), "arm", "post").p == pytest.approx(run(scores, "arm", "post").p)
 
 
+def test_groups_that_happen_to_be_equal_do_not_prove_that_there_is_no_effect(run):
+    result = run(pd.DataFrame({"arm": list("aaabbb"), "post": [1, 2, 3, 1, 2, 3.01]}), "arm", "post")
+    assert (result.eta_squared_low, result.eta_squared_high) == (0, None)
+
+
+def test_a_pair_that_cannot_be_tested_is_not_dropped_in_silence(run):
+    result = run(pd.DataFrame({"arm": list("aabbcc"), "post": [1, 1, 2, 2, 1, 3]}), "arm", "post")
+    assert len(result.contrasts) == 2
+    assert "A pair of groups with no spread to test against has no contrast." in result.notes
+
+
 def test_a_group_of_one_is_described_and_a_constant_covariate_is_dropped(run, scores):
     result = run(scores.iloc[:31].assign(pre=1), "arm", "post", "pre")
     assert (result.test, result.df, result.groups["b"].sd) == ("ANOVA", (1, 29), None)

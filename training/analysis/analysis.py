@@ -1,5 +1,6 @@
 """Analyses a study or any table: balance, attrition, and each outcome by group."""
 
+from math import comb
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,6 +20,7 @@ RESAMPLES = 9999
 
 class Attrition(BaseModel):
     assigned: int
+    enrolled: int = Field(description="Those assigned whose data may be used")
     started: int
     analysed: int = Field(description="With all that the primary test needs")
     lost: float | None = Field(description="The share of those assigned who were not analysed")
@@ -45,21 +47,27 @@ def read_design(
     outcome: str | None = None,
     covariate: str | None = None,
     classes: str | None = None,
+    max_score: float = 1,
 ) -> Design:
-    return (read_study if path.is_dir() else read_plain)(path, group, outcome, covariate, classes)
+    if path.is_dir():
+        return read_study(path, group, outcome, covariate, classes)
+    return read_plain(path, group, outcome, covariate, classes, max_score)
 
 
 def analyze(design: Design) -> Analysis:
     primary, *others = map(design.compare, design.outcomes)
     # A study still has its counts to show; of a table, the test is all that was asked.
-    if primary.untested and design.delivery is None:
+    if primary.untested and design.actions is None:
         raise InvalidInput(f"{primary.outcome} cannot be compared by {design.group.name}: {primary.untested}")
     attrition = {}
     for name, group in primary.groups.items():
         started = int((design.group == name).sum())
-        assigned = max(design.enrolled.get(name, 0), started)
+        enrolled = max(design.enrolled.get(name, 0), started)
+        assigned = max(design.assigned.get(name, 0), enrolled)
         lost = 1 - group.students / assigned if assigned else None
-        attrition[name] = Attrition(assigned=assigned, started=started, analysed=group.students, lost=lost)
+        attrition[name] = Attrition(
+            assigned=assigned, enrolled=enrolled, started=started, analysed=group.students, lost=lost
+        )
     result = Analysis(
         **dict(primary),
         name=design.name,
@@ -100,15 +108,20 @@ def _cautions(result: Analysis, design: Design) -> list[str]:
         return p is not None and p < ALPHA
 
     checks = {check.test: check.p for check in result.checks}
-    lost = sum(group.assigned - group.analysed for group in result.attrition.values())
+    lost = sum(group.enrolled - group.analysed for group in result.attrition.values())
+    withheld = sum(group.assigned - group.enrolled for group in result.attrition.values())
     covariate = design.outcomes[0].covariate
     alone = [repr(name) for name, group in result.attrition.items() if group.assigned == 1]
+    pairs = comb(sum(group.n > 0 for group in result.groups.values()), 2)
     cautions = {
         f"A group of one student may be a misspelt label: {some(alone)}.": bool(alone),
+        f"Assigned, but left out for lack of consent: {withheld:,} of the students.": withheld > 0,
         f"Left out of the primary test for a missing value: {lost:,} of the students.": lost > 0,
         "The groups lost different shares of students, so the rest may not be comparable.": clear(
             result.attrition_p
         ),
+        "A pair of groups with no spread to test against has no contrast.": bool(result.test)
+        and len(result.contrasts) < pairs,
         "The groups already differed at baseline.": any(clear(measure.p) for measure in result.balance),
         "The covariate does not vary, so nothing is adjusted for.": covariate is not None
         and not result.covariate,

@@ -10,9 +10,11 @@ def _choices(dataset: Dataset, group: pd.Series) -> pd.DataFrame:
     return dataset.table.assign(group=group.to_numpy()[student], number=student)[dataset.free]
 
 
-def delivery(dataset: Dataset, group: pd.Series, pinned: dict[str, str]) -> pd.DataFrame:
+def delivery(dataset: Dataset, group: pd.Series, pinned: dict[str, str]) -> pd.DataFrame | None:
     """A fallback is a decision that the tutor made itself, in place of the condition's policy."""
     rows = _choices(dataset, group)
+    if not pinned and (rows["chosen_by"] == "tutor").all():  # as in a log that does not say who chose
+        return None
     fell_back, version = rows["chosen_by"] == "tutor", rows["group"].map(pinned)
     table = pd.DataFrame(
         {

@@ -91,7 +91,9 @@ def compare(
     result.eta_squared = between * result.f / (between * result.f + within)
     if between * result.f < LARGEST_NONCENTRALITY:
         ends = confint_noncentrality(max(result.f, 1e-9), result.df, ALPHA).round(12)
-        result.eta_squared_low, result.eta_squared_high = (ends / (ends + between + within + 1)).tolist()
+        low, high = (ends / (ends + between + within + 1)).tolist()
+        # Groups that agree better than chance allows give no upper limit, and 0 would claim certainty.
+        result.eta_squared_low, result.eta_squared_high = low, high if high >= result.eta_squared else None
     result.contrasts = _contrasts(units, students, present)
     result.checks = _checks(units, present, fit)
     return result

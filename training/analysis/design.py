@@ -25,6 +25,7 @@ class Design:
     classes: pd.Series | None  # where whole classes were assigned
     outcomes: list[Measure]  # the primary one first
     baselines: list[Measure]
+    assigned: dict[str, int] = field(default_factory=dict)  # with those whose data may not be used
     enrolled: dict[str, int] = field(default_factory=dict)  # with those who never started
     notes: list[str] = field(default_factory=list)
     deviations: list[str] = field(default_factory=list)
@@ -55,11 +56,20 @@ class Design:
 
     @property
     def names(self) -> list[str]:
-        return sorted({*self.group.unique(), *self.enrolled})
+        return sorted({*self.group.unique(), *self.assigned, *self.enrolled})
 
     @property
     def unit(self) -> Literal["student", "class"]:
         return "student" if self.classes is None else "class"
+
+    @property
+    def students(self) -> pd.DataFrame:
+        """Everything that is compared, with a row for each student, and no ids."""
+        measured = [measure.values for measure in (*self.baselines, *self.outcomes)]
+        columns = {
+            series.name: series for series in (self.group, self.classes, *measured) if series is not None
+        }
+        return pd.DataFrame(columns)
 
     def frame(self, measure: Measure) -> pd.DataFrame:
         unit = self.group.index if self.classes is None else self.classes

@@ -40,8 +40,11 @@ def analysis_report(result: Analysis, design: Design) -> Report:
             "The tests after the first are exploratory: they are not corrected for the number of outcomes."
         )
         means = Table("means", _means([*result.balance, *comparisons]), "Mean (SD).")
+        students = Table("students", design.students, "Each student's values, without ids.", listed=False)
         sections.append(
-            Section("All outcomes", [means, Table("tests", _tests(comparisons), tests), DEFINITIONS])
+            Section(
+                "All outcomes", [means, Table("tests", _tests(comparisons), tests), DEFINITIONS, students]
+            )
         )
     for number, (other, measure) in enumerate(
         zip(result.other_outcomes, design.outcomes[1:], strict=True), 2
@@ -147,10 +150,10 @@ def _baseline(result: Analysis) -> Parts:
 
 
 def _shown(design: Design) -> Parts:
-    if design.delivery is None or design.actions is None:
+    if design.actions is None:
         return []
     fallbacks = "Decisions that left a choice. In a fallback, the tutor chose in place of the policy."
-    parts: Parts = [Table("fallbacks", design.delivery, fallbacks)]
+    parts: Parts = [] if design.delivery is None else [Table("fallbacks", design.delivery, fallbacks)]
     for level, rows in design.actions.groupby("level"):
         counts = rows.pivot_table(index="group", columns="action", values="mean")
         parts.append(bar_plot(f"Actions at {level} level.", counts, "mean count per student"))

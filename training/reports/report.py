@@ -24,6 +24,7 @@ class Table:
     name: str  # for the file: the program's own word, never a user's
     frame: pd.DataFrame
     caption: str = ""
+    listed: bool = True  # otherwise the page only links to the file
 
     @property
     def file(self) -> str:
@@ -63,8 +64,7 @@ class Report:
         """The same for a terminal, without the plots."""
         blocks = [self.lead]
         for section in self.sections:
-            parts = [_plain(part) for part in section.parts if not isinstance(part, Plot)]
-            if parts:
+            if parts := list(filter(None, map(_plain, section.parts))):
                 blocks += [f"{section.title}\n{'-' * len(section.title)}", *parts]
         return "\n\n".join(blocks)
 
@@ -99,7 +99,9 @@ def _is_p(column: object) -> bool:
     return column == "p" or str(column).startswith(("p (", "p_holm"))
 
 
-def _plain(part: str | Table) -> str:
+def _plain(part: str | Table | Plot) -> str:
     if isinstance(part, str):
         return part
+    if isinstance(part, Plot) or not part.listed:
+        return ""
     return "\n".join(filter(None, [part.caption, part.shown().to_string(index=False)]))
