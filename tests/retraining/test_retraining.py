@@ -96,7 +96,19 @@ def test_a_policy_that_is_no_better_is_only_stored(school, cli):
 
 
 def test_the_error_rates_of_all_attempts_add_up_to_five_percent():
-    assert 0.0499 < sum(Standing("tutor", None, attempt, set()).alpha for attempt in range(1, 10_000)) < 0.05
+    assert 0.0499 < sum(Standing("tutor", None, 1, tests, set()).alpha for tests in range(10_000)) < 0.05
+
+
+def test_an_attempt_that_is_too_small_for_a_verdict_spends_no_error_rate(school):
+    school.teach(6)
+    (outcome,) = retrain([school.name], [], LINEAR, fewest=4)
+    assert "the test would hold 3 students" in outcome.message
+    school.teach(24)
+    assert "fewer than 30 students" in school.retrain().message
+    assert (school.standing().attempt, school.standing().alpha) == (2, 0.05 / 2)
+    school.teach(40, effect=0)
+    school.retrain()
+    assert (school.standing().attempt, school.standing().alpha) == (3, 0.05 / 6)
 
 
 def test_the_test_has_no_one_who_trained_or_refused_and_keeps_leavers(school):

@@ -17,12 +17,13 @@ class Standing(NamedTuple):
     tutor: str
     live: Bundle
     attempt: int  # the next one's number, from 1
+    tests: int  # earlier attempts that had enough students for a verdict: no other could have promoted
     spent: set[str]  # students whom an earlier attempt trained or tested on
 
     @property
     def alpha(self) -> float:
         """These add up to 0.05 over any number of attempts."""
-        return 0.05 / (self.attempt * (self.attempt + 1))
+        return 0.05 / ((self.tests + 1) * (self.tests + 2))
 
 
 def read_standing(connection: Connection, tutor: str) -> Standing:
@@ -30,8 +31,10 @@ def read_standing(connection: Connection, tutor: str) -> Standing:
     if not (live := read_releases(connection)[tutor].live):
         raise Conflict(f"tutor {tutor} has no live policy to compare with; add one with `policy add --live`")
     attempt = _next_attempt(connection, tutor)
+    earlier = connection.scalars(select(retrainings.c.evidence).where(retrainings.c.tutor == tutor))
+    tests = sum("few_students" not in evidence.get("withheld", ()) for evidence in earlier)
     spent = connection.scalars(select(spent_students.c.student).where(spent_students.c.tutor == tutor))
-    return Standing(tutor, read_bundle(connection, live), attempt, set(spent))
+    return Standing(tutor, read_bundle(connection, live), attempt, tests, set(spent))
 
 
 def conclude(

@@ -11,6 +11,7 @@ from training.datasets.combining import combine
 from training.datasets.dataset import Dataset
 from training.datasets.overlap import found_in, seen_by, without_copies
 from training.datasets.working import STRAGGLERS
+from training.evaluation.evidence import FEWEST_TO_ESTIMATE, scored
 from training.retraining.ledger import Standing
 
 FEWEST_NEW = 20
@@ -45,26 +46,24 @@ def split(
     # The test takes the new students, up to half of everyone. It never looks at how they did.
     shuffled = np.random.default_rng([seed, standing.attempt]).permutation(sorted(set(students[new])))
     tested = students.isin(shuffled[: everyone // 2]).to_numpy()
+    if (judges := students[tested & scored(log)].nunique()) < FEWEST_TO_ESTIMATE:
+        raise NotYet(f"the test would hold {judges} students with a reward, and needs {FEWEST_TO_ESTIMATE}")
     return Split(
         combine([log.select(~tested), *filter(len, earlier)]), log.select(tested), set(students[new])
     )
 
 
-def _rewarded(log: Dataset) -> np.ndarray:
-    return (log.episodes["finished"] & log.episodes["reward"].notna()).to_numpy()
-
-
 def _so_far(log: Dataset) -> Dataset:
     """Finished episodes, and unfinished ones that began no later: leavers must count against a policy."""
-    if not _rewarded(log).any():
+    if not scored(log).any():
         raise NotYet("no episode has finished with a reward yet")
     starts = log.table["at"].groupby(log.decisions.episode).min()
-    return log.select((starts <= starts[_rewarded(log)].max()).to_numpy())
+    return log.select((starts <= starts[scored(log)].max()).to_numpy())
 
 
 def _check_enough(log: Dataset, new: np.ndarray, standing: Standing, fewest: int | None) -> None:
     students = log.episodes["student"]
-    finishers = students[new & _rewarded(log)].nunique()
+    finishers = students[new & scored(log)].nunique()
     if finishers < (needed := fewest or max(FEWEST_NEW, round(GROWTH * len(standing.spent)))):
         raise NotYet(f"{finishers} new students have finished with a reward, and an attempt needs {needed}")
     # The test would count these as leavers, and spend them.
