@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from training.evaluation.result import Estimate, Evaluation
+from training.evaluation.result import Diagnostics, Estimate, Evaluation
 from training.evaluation.wording import UNITS, level
 from training.reports.plots import Plot, bar_plot, interval_plot
 from training.reports.report import Report, Section, Table
@@ -34,7 +34,11 @@ def evaluation_report(result: Evaluation) -> Report:
     actions = pd.DataFrame(map(vars, facts.actions))
     numbers = {name: value for name, value in facts if isinstance(value, int | float)}
     diagnostics = pd.DataFrame(
-        {"diagnostic": [name.replace("_", " ") for name in numbers], "value": list(numbers.values())}
+        {
+            "diagnostic": [name.replace("_", " ") for name in numbers],
+            "value": list(numbers.values()),
+            "meaning": [Diagnostics.model_fields[name].description or "" for name in numbers],
+        }
     )
     caption = f"Gain over the baseline, with {level(result.alpha)} intervals."
     unit = UNITS[result.reward]

@@ -104,7 +104,10 @@ def notes(result: Evaluation) -> list[str]:
         f"The effective sample size under whole importance weights is {cell(facts.effective_sample_size)}"
     )
     if facts.effective_sample_size >= FEW_EFFECTIVE:
-        lines.append(f"{sample}; as a check, they give a value of {cell(facts.importance_sampling_value)}.")
+        lines.append(
+            f"{sample}; as a check, they give the policy a value of {cell(facts.importance_sampling_value)}."
+            + (" They do not check the baseline's." if result.baseline else "")
+        )
     else:
         lines.append(
             f"{sample}, too small for a check. The estimate adds up the measured effects of single "
