@@ -83,7 +83,7 @@ def test_no_command_imports_torch_unless_it_trains(tmp_path):
         "student pseudonym s1",
         "student erase s1 --yes",
         "audit",
-        "carry-over preceptor.db",
+        "carry-over test.db",
         "serve",
     ]
     assert {name for name in command_names() if not any(line.startswith(name) for line in lines)} == TRAINING
