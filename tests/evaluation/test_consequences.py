@@ -46,3 +46,11 @@ def test_a_rule_that_only_looks_adaptive_on_the_log_is_not_called_better():
         found = evidence.compare(choices_of(stale, evidence.log))
         assert found.gain.low < truth < found.gain.high
         assert found.verdict == "inconclusive"
+
+
+def test_a_constant_policy_never_drifts_whatever_the_log_and_its_lengths():
+    rng = np.random.default_rng(0)
+    log = STICKY.play(np.array([[0.9, 0.1], [0.3, 0.7]]), 100, rng)
+    lengths = rng.integers(1, 13, 100)[log["student"].astype(int)]
+    evidence = Evidence(STICKY.dataset(log[log.groupby("student").cumcount() < lengths]))
+    assert evidence.compare(choices(evidence, np.eye(2)[[0, 0]])).drift == pytest.approx(0, abs=1e-6)

@@ -11,6 +11,7 @@ from app.tutors.definition import Tutor
 from benchmarks.evaluation.tabular import Tabular, choices
 from training.datasets.checking import make_dataset
 from training.evaluation.evidence import Evidence
+from training.evaluation.intervals import Interval
 from training.evaluation.log import Log
 from training.evaluation.planning import students_needed, study_students_needed
 from training.evaluation.ratios import expansion, importance_sampling
@@ -121,8 +122,10 @@ def test_the_class_that_is_said_to_be_needed_settles_it():
 def test_the_study_that_is_said_to_be_needed_has_the_textbook_size():
     evidence = Evidence(FLAT.dataset(played(FLAT, 100)))
     found = evidence.compare(choices(evidence, SECOND))
-    half_a_deviation = found.gain._replace(estimate=evidence.outcomes.reward.unit / 2)
+    half_a_deviation = Interval(0.5, 0.49, 0.51).times(evidence.outcomes.reward.unit)
     assert study_students_needed(evidence, found._replace(gain=half_a_deviation), 0.05) == 130  # 2 x 63
+    mostly_noise = Interval(0.8, -1, 2.6).times(evidence.outcomes.reward.unit)
+    assert study_students_needed(evidence, found._replace(gain=mostly_noise), 0.05) > 1000
 
 
 def test_driving_weak_students_away_is_no_gain():

@@ -87,6 +87,13 @@ class Evidence:
             high = max(high, gloomy_gain.high)
         gain = Interval(estimate, low - unknown, high + unknown)
 
+        # More students do not narrow what is unknown of untried choices, or of those who left.
+        lasting = 2 * unknown + (abs(gloomy_gain.estimate - estimate) if gloomy_gain else 0)
+        lasting = min(lasting / (gain.high - gain.low), 1)
+
+        def narrowing(growth: float) -> float:
+            return lasting + (1 - lasting) * width(growth) / width(1)
+
         raised: dict[Doubt, bool] = {
             "few_students": self.finishers < FEWEST_TO_JUDGE,
             "untried": untried > MOST_UNTRIED,
@@ -104,7 +111,7 @@ class Evidence:
             drift,
             doubts,
             verdict,
-            lambda growth: width(growth) / width(1),
+            narrowing,
         )
 
     def _untried(self, choices: np.ndarray, rival: np.ndarray | None) -> float:

@@ -9,6 +9,8 @@ from training.evaluation.evidence import FEWEST_TO_JUDGE, Evidence, Finding
 
 POWER = 0.8
 SMALLEST_OF_INTEREST = 0.1  # standard deviations of the reward
+LIKELY_GAIN = 0.4  # the same: a prior, since a noisy estimate's size is mostly its noise
+STUDY_ALPHA = 0.05
 SIZES = np.geomspace(FEWEST_TO_JUDGE, 100_000, 60)
 
 
@@ -16,8 +18,7 @@ def students_needed(evidence: Evidence, finding: Finding, alpha: float) -> int |
     """In all, in a log like this one. None if no log of a likely size would do."""
     if finding.verdict != "inconclusive" or set(finding.doubts) - {"few_students"}:
         return None
-    error = (finding.gain.high - finding.gain.low) / 2 / norm.isf(alpha / 2)
-    narrowing = _error_needed(evidence, finding, alpha) / error
+    narrowing = _error_needed(_size(evidence, finding, alpha), alpha) / _error(finding, alpha)
     students = evidence.log.student.max() + 1
     fewest = students * max(narrowing**-2, FEWEST_TO_JUDGE / evidence.finishers, 1)
     sizes = SIZES[fewest < SIZES]
@@ -29,12 +30,23 @@ def study_students_needed(evidence: Evidence, finding: Finding, alpha: float) ->
     """In all, in a new study that gives half of them the policy and half the baseline."""
     if finding.verdict != "inconclusive":
         return None
-    finishers = (2 * evidence.outcomes.reward.unit / _error_needed(evidence, finding, alpha)) ** 2
+    error = _error_needed(_size(evidence, finding, alpha), STUDY_ALPHA)
+    finishers = (2 * evidence.outcomes.reward.unit / error) ** 2
     return _two_figures(max(finishers, FEWEST_TO_JUDGE) / evidence.finished.mean())
 
 
-def _error_needed(evidence: Evidence, finding: Finding, alpha: float) -> float:
-    size = max(abs(finding.gain.estimate), SMALLEST_OF_INTEREST * evidence.outcomes.reward.unit)
+def _size(evidence: Evidence, finding: Finding, alpha: float) -> float:
+    """The gain to plan for."""
+    unit = evidence.outcomes.reward.unit
+    likely = abs(finding.gain.estimate) / (1 + (_error(finding, alpha) / (LIKELY_GAIN * unit)) ** 2)
+    return max(likely, SMALLEST_OF_INTEREST * unit)
+
+
+def _error(finding: Finding, alpha: float) -> float:
+    return float((finding.gain.high - finding.gain.low) / 2 / norm.isf(alpha / 2))
+
+
+def _error_needed(size: float, alpha: float) -> float:
     return float(size / (norm.isf(alpha / 2) + norm.ppf(POWER)))
 
 

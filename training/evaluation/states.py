@@ -11,7 +11,7 @@ CHUNK_ROWS = 20_000
 COMPONENTS = 16
 MOST_FEATURES = 200
 STAGES = 24
-RECENT = 4  # turns
+RECENT, USUAL_HORIZON = 4, 20  # turns
 EFFECT_COLUMNS = 160  # with many actions, each gets fewer components
 # Prior spread of an action's effect along each input, relative to its average effect.
 CLOCK_PRIOR, TIME_PRIOR, STATE_PRIOR, DOSE_PRIOR, AGREEMENT_PRIOR = 1.0, 0.5, 1.0, 0.2, 1.0
@@ -53,10 +53,13 @@ class States:
             actions = np.flatnonzero(log.rows.allowed[rows].any(axis=0))
             turn, width = log.turn[rows], max(EFFECT_COLUMNS // len(actions) // 2, 1)
             if here is log.leads:
+                # A long episode's total can stray many deviations from the log's, yet matter no more.
+                total = min(USUAL_HORIZON / log.horizon, 1) ** 0.5
+                dose_priors = DOSE_PRIOR * np.repeat([total, 1, 1], dose.shape[1] // 3)
                 diet = np.hstack([dose, dose * time])
                 own = leading - (1 - INDUCED_SHARE) * diet @ np.linalg.lstsq(diet, leading)[0]
                 state, size = np.hstack([pretest / 3, own])[turn, :width], 1.0
-                state = np.hstack([STATE_PRIOR * state, DOSE_PRIOR * dose[turn, :width]])
+                state = np.hstack([STATE_PRIOR * state, (dose_priors * dose)[turn, :width]])
                 state = np.hstack([state, TIME_PRIOR * state * time[turn]])
             else:  # a problem's steps together weigh as much as its own decision
                 state = STATE_PRIOR * _components(

@@ -11,6 +11,7 @@ the later ones. Its coefficients solve E[surprise_t e_t] = 0, which needs no Mar
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from training.evaluation.consequences import consequences
 from training.evaluation.outcomes import FOLDS, Outcome
@@ -36,12 +37,15 @@ class Target:
 
         own = 1 + states.turn_columns
         period = PERIODS * states.stage // states.stages.shape[1]
-        favour = [(choices - log.logging)[log.leads] * (period == each)[:, None] for each in range(PERIODS)]
-        amounts = np.hstack([self.surprises[:, :own] - departures[:, :own], *favour])
+        wanted = pd.DataFrame(choices[log.leads])
+        alike = wanted.groupby([log.position, *log.rows.allowed[log.leads].T])
+        unusual = (wanted - alike.transform("mean")).to_numpy()
+        by_period = [unusual * (period == each)[:, None] for each in range(PERIODS)]
+        amounts = np.hstack([self.surprises[:, :own] - departures[:, :own], *by_period])
         later = consequences(states, choices, amounts)
         departures[:, :own] += later[:, :own]
         # By period and action: its share of the policy's choices in use, less its share of them on the log.
-        self.drift = -later[:, own:].mean(axis=0)
+        self.drift = -later[:, own:].sum(axis=0) / (log.horizon * len(log.first_turns))
         self.departures_to_go = log.to_go(departures)
         # Its square is the variance that a row's ratio has by design, whichever action happened to be drawn.
         self.divergence = (

@@ -57,8 +57,8 @@ def notes(result: Evaluation) -> list[str]:
         )
         lines.append(
             f"To settle it four times in five would take {larger}a study that divides about "
-            f"{result.study_students_needed:,} students between the two. That is if the true gain is the "
-            "size of this estimate (or a tenth of a standard deviation, if that is more)."
+            f"{result.study_students_needed:,} students between the two. That plans for a gain of this "
+            "estimate's size, less what may be noise, and of at least a tenth of a standard deviation."
         )
     if facts.disagreement < 0.001:
         lines.append("The policy acts as the baseline does, so there is no difference to find.")
