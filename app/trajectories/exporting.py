@@ -64,6 +64,9 @@ def export_dataset(connection: Connection, selection: Selection, folder: Path) -
         if selection.study:
             study = progress(connection, selection.study, clock.to_microseconds(selection.as_of))
             facts = study.model_dump(include={"name", "tutor", "unit", "conditions", "deviations"})
-            facts["enrolled"] = {condition: counts.enrolled for condition, counts in study.counts.items()}
+            # Counts of the whole study would make those whom a filter left out look lost.
+            if not (selection.since or selection.until or selection.cohort or selection.policy):
+                for count in ("assigned", "enrolled"):
+                    facts[count] = {name: getattr(counts, count) for name, counts in study.counts.items()}
             (staging / STUDY_FILE).write_bytes(orjson.dumps(facts, option=orjson.OPT_INDENT_2))
     return rows

@@ -162,7 +162,10 @@ def test_consent_rollback_and_counts_agree_everywhere(lessons, cli, tmp_path):
     assert table.groupby("condition")["student"].nunique().to_dict() == {
         name: c["started"] for name, c in counts.items()
     }
-    assert facts["enrolled"] == {name: c["enrolled"] for name, c in counts.items()}
+    for count in ("assigned", "enrolled"):
+        assert facts[count] == {name: c[count] for name, c in counts.items()}
+    cli("export", lessons.tutor, "--study", trial.name, "--since", "2000-01-01", "--out", "part", env=env)
+    assert "assigned" not in json.loads((tmp_path / "part/study.json").read_text())
     assert table["posttest"].dropna().tolist() == [0.75, 0.75]
     assert f"{counts['new']['started']} of its students were served another policy" in facts["deviations"][0]
     assert lessons.table()["student"].nunique() == 5
