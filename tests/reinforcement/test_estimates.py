@@ -67,6 +67,17 @@ def test_only_among_stragglers_does_an_unusual_silence_mean_leaving(students, le
     assert np.flatnonzero(returns.left ^ returns.working).tolist() == [0, students - 1]
 
 
+def test_one_clock_in_the_future_makes_no_straggler_a_leaver(logged):
+    def at(table):
+        minutes = table["student"] + table["turn"] + 10**6 * (table["student"] == 5)
+        return pd.to_datetime(minutes, unit="m", utc=True)
+
+    dataset = logged(40, length=2, at=at, episode_in_progress=lambda table: table["student"].isin([0, 39]))
+    assert np.flatnonzero(standard_returns(dataset, dataset.episodes["reward"].to_numpy()).left).tolist() == [
+        0
+    ]
+
+
 def test_missing_probabilities_are_estimated(logged):
     draws = np.random.default_rng(1).random(2000)
     dataset = logged(

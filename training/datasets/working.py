@@ -19,5 +19,6 @@ def still_working(dataset: Dataset) -> np.ndarray:
         return working
     at, episode = dataset.table["at"], dataset.decisions.episode
     pauses = at.groupby(episode).diff().groupby(episode).max()
-    silence = at.max() - at.groupby(episode).max()
+    last = at.groupby(episode).max()
+    silence = last.quantile(USUAL, interpolation="lower") - last  # not the latest, whose clock may be wrong
     return working & ~(silence > pauses[dataset.episodes["finished"]].quantile(USUAL)).to_numpy()
