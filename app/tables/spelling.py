@@ -17,7 +17,9 @@ FLAGS = {
 
 def plain(name: str) -> str:
     """A name without the letter case, spaces, underscores and full stop in which its spellings differ."""
-    return re.sub(r"[\s_]+|(?<=[^\W\d])-|(?<=\w)\.$", "", unicodedata.normalize("NFKC", name)).casefold()
+    return re.sub(
+        r"[\s_]+|(?<=[^\W\d])-(?=\s*\w)|(?<=\w)\.$", "", unicodedata.normalize("NFKC", name)
+    ).casefold()
 
 
 def spelled_like(name: str, names: Iterable[str]) -> list[str]:

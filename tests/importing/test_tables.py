@@ -117,6 +117,11 @@ def test_a_label_takes_its_commonest_spelling(saved):
     assert list(table.words("x").fillna("")) == ["WE"] * 4 + ["-1", "1", "None", ""]
 
 
+def test_a_minus_after_a_grade_is_no_other_spelling_of_it(saved):
+    table = saved("student,x\na,B\na,B-\na,post-test\na,post-test\na,Post test\n")
+    assert list(table.words("x")) == ["B", "B-"] + ["post-test"] * 3
+
+
 @pytest.mark.parametrize(
     "written",
     [
