@@ -81,3 +81,11 @@ def test_students_who_are_still_working_are_named_as_such(dataset, solving):
     assert result.diagnostics.still_working == 90
     assert result.notes[0].startswith("90 episodes are still in progress")
     assert result.gain_low < 0.5 < result.gain_high
+
+
+def test_against_a_rival_the_diagnostics_are_of_both():
+    played = simulate(ITS2, 60)
+    even, expert = (train(name, [played]).bundle for name in ("random", "expert"))
+    paired, alone = evaluate(even, played, against=expert).diagnostics, evaluate(expert, played).diagnostics
+    assert paired.effective_sample_size == 0
+    assert paired.problem_level_gain.gain == pytest.approx(-alone.problem_level_gain.gain, abs=0.005)

@@ -39,8 +39,12 @@ def evaluate(
     apart = np.abs(choices - baseline).sum(axis=1) / 2
     differs, problems_alone = apart.max() > 0.01, None
     if all((apart[here] > 0.01).any() for here in (steps, ~steps)):
-        problems_alone = evidence.compare(np.where(steps[:, None], baseline, choices), rival, alpha).gain
+        ours, theirs = (np.where(steps[:, None], log.logging, each) for each in (choices, baseline))
+        problems_alone = evidence.compare(ours, None if rival is None else theirs, alpha).gain
     sampling = importance_sampling(log, reward, choices)
+    effective = min(
+        sampling.effective_episodes, importance_sampling(log, reward, baseline).effective_episodes
+    )
     result = Evaluation(
         value=baseline_value + finding.gain.estimate,
         baseline_value=baseline_value,
@@ -69,7 +73,7 @@ def evaluate(
             untried=finding.untried,
             drift=finding.drift,
             disagreement=apart[free].mean(),
-            effective_sample_size=sampling.effective_episodes,
+            effective_sample_size=effective,
             importance_sampling_value=sampling.value,
             gain_if_leavers_did_badly=_estimate(finding.gloomy_gain),
             completion_gain=_estimate(finding.completion_gain),

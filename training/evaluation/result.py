@@ -31,11 +31,13 @@ class Diagnostics(BaseModel):
     untried: float = Field(description="The share of the policy's choices that the log never tried")
     drift: float = Field(description="The share of choices that would be others in use than on the log")
     disagreement: float = Field(description="The share of decisions where policy and baseline would differ")
-    effective_sample_size: float = Field(description="Episodes, under whole importance weights")
+    effective_sample_size: float = Field(
+        description="Episodes, under whole importance weights; of two, the lesser"
+    )
     importance_sampling_value: float | None
     gain_if_leavers_did_badly: Estimate | None
     completion_gain: Estimate | None = Field(description="Always with a 95% interval")
-    problem_level_gain: Estimate | None = Field(description="With the steps left as the baseline has them")
+    problem_level_gain: Estimate | None = Field(description="With the steps left as the log has them")
     actions: list[ActionShare]
 
 

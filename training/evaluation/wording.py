@@ -98,7 +98,7 @@ def notes(result: Evaluation) -> list[str]:
     if facts.problem_level_gain:
         lines.append(
             "Step-level choices are many and share one reward, so they widen the interval. With the steps "
-            f"left as the baseline has them, the gain is {_range(facts.problem_level_gain, result.alpha)}."
+            f"left as the log has them, the gain is {_range(facts.problem_level_gain, result.alpha)}."
         )
     sample = (
         f"The effective sample size under whole importance weights is {cell(facts.effective_sample_size)}"
