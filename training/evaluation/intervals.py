@@ -16,6 +16,7 @@ DRIFT_PRIOR, HARMLESS_DRIFT = 1.4, 0.1  # and for each share of its choices that
 CLEAR = 3  # standard errors, beyond which a joint term overrules its prior
 AFFORDABLE = 0.12  # a joint term whose standard error is well below this is kept whole
 HOPELESS = 0.25  # a standard error beyond which a joint term is too wild for that
+DIMINISHING = 0.5  # of the model's own uncertainty: what a log cannot show is more often a loss than a gain
 STEP_PRIOR = 0.3
 RESOLUTION = 1e-3  # so that rounding in logged probabilities is never taken for a difference
 
@@ -48,7 +49,8 @@ def interval(terms: Terms, student: np.ndarray, alpha: float, drift: float) -> I
     # A rare action that happened to go well every time leaves no trace in the parts; the design knows of it.
     sampling = max(measured, (terms.divergence**2).sum())
     priors += (DRIFT_PRIOR * max(drift - HARMLESS_DRIFT, 0) * decay) ** 2
-    unmeasured = ((terms.shrinkage @ kept) ** 2).sum() + (1 - kept[JOINT]) ** 2 @ priors
+    modelled = np.linalg.norm(terms.shrinkage @ kept)
+    unmeasured = modelled**2 + (1 - kept[JOINT]) ** 2 @ priors
     # Satterthwaite's degrees of freedom: few where a few students carry the estimate.
     freedom = min(2 * measured**2 / max((parts**4).sum(), 1e-300), len(parts) - 1)
     reach = np.sqrt(
@@ -58,7 +60,8 @@ def interval(terms: Terms, student: np.ndarray, alpha: float, drift: float) -> I
     )
     centre = kept @ terms.estimates
     estimate = centre - terms.estimates[STEPS] + _calmed(terms.estimates[STEPS], errors[STEPS])
-    return Interval(np.clip(estimate, centre - reach, centre + reach), centre - reach, centre + reach)
+    low, high = centre - reach - DIMINISHING * modelled, centre + reach
+    return Interval(np.clip(estimate, low, high), low, high)
 
 
 def _calmed(steps: float, variance: float) -> float:
