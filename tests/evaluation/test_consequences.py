@@ -48,9 +48,10 @@ def test_a_rule_that_only_looks_adaptive_on_the_log_is_not_called_better():
         assert found.verdict == "inconclusive"
 
 
-def test_a_constant_policy_never_drifts_whatever_the_log_and_its_lengths():
+@pytest.mark.parametrize("rare", [0.3, 0])
+def test_a_constant_policy_never_drifts_whatever_the_log_and_its_lengths(rare):
     rng = np.random.default_rng(0)
-    log = STICKY.play(np.array([[0.9, 0.1], [0.3, 0.7]]), 100, rng)
+    log = STICKY.play(np.array([[0.9, 0.1], [rare, 1 - rare]]), 100, rng)
     lengths = rng.integers(1, 13, 100)[log["student"].astype(int)]
     evidence = Evidence(STICKY.dataset(log[log.groupby("student").cumcount() < lengths]))
     assert evidence.compare(choices(evidence, np.eye(2)[[0, 0]])).drift == pytest.approx(0, abs=1e-6)

@@ -29,7 +29,7 @@ class Target:
 
     def __init__(self, states: States, choices: np.ndarray) -> None:
         log = states.log
-        choices = log.within_support(choices)
+        wanted, choices = pd.DataFrame(choices[log.leads]), log.within_support(choices)
         self.weights = expansion(log, choices)
         self.monotony = monotony(log, choices)
         self.surprises = np.hstack([states.agreement(choices, log.logging), states.surprises])
@@ -37,7 +37,6 @@ class Target:
 
         own = 1 + states.turn_columns
         period = PERIODS * states.stage // states.stages.shape[1]
-        wanted = pd.DataFrame(choices[log.leads])
         alike = wanted.groupby([log.position, *log.rows.allowed[log.leads].T])
         unusual = (wanted - alike.transform("mean")).to_numpy()
         by_period = [unusual * (period == each)[:, None] for each in range(PERIODS)]
