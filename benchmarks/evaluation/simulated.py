@@ -120,7 +120,7 @@ def main() -> None:
     parser.add_argument("--logs", default=",".join(SCENARIOS))
     parser.add_argument("--runs", type=int)
     parser.add_argument(
-        "--seed", type=int, default=2000, help="The first; those below 2000 were used for tuning."
+        "--seed", type=int, default=4000, help="The first; those below 4000 were used for tuning."
     )
     options = parser.parse_args()
     for tutor in options.tutors.split(","):
