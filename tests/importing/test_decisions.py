@@ -168,6 +168,7 @@ def test_a_two_level_log_shows_its_action_table(run_import, tmp_path):
         ({"pre": 0.5}, ["--pretest", "pre", "--max-score", 20], "no score above 1"),
         ({"pre": [0.1, 0.2] * 90}, ["--pretest", "pre"], "line 3, column pre: '0.2' differs"),
         ({"posttest": [18] * 174 + [81] * 6}, ["--max-score", 20], "line 176, column posttest: '81'"),
+        ({"pretest": 14, "posttest": 18}, [], "--max-score"),
         ({"pretest": 14, "post": 0.5}, ["--posttest", "post"], "--max-score"),
         ({"chosen_by": ["student", "system"] * 90}, [], "line 3, column chosen_by: 'system'"),
         ({"level": ["problem", "step", "hint"] * 60}, [], "line 4, column level: 'hint'"),

@@ -73,12 +73,12 @@ def read_roles(
 
 
 def _needs_tests(request: Request, offered: Collection[str]) -> bool:
-    """Whether the user asked for tests, or another reward would take their place unasked."""
+    """Whether the user asked for tests, or they would be the reward if they fitted."""
     if request.max_score or any(role in request.columns for role in TESTS):
         return True
     if kind := request.reward_kind or (request.tutor and request.tutor.reward):
         return kind != "logged"
-    return "reward" not in request.columns and all(role in offered for role in (*TESTS, "reward"))
+    return "reward" not in request.columns and all(role in offered for role in TESTS)
 
 
 def _names_levels(table: Table, column: str) -> bool:
