@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, ScalarSelect, case, select
 
 from app.episodes import history, log
 from app.storage.database import in_pages
-from app.storage.schema import assignments, events, releases
+from app.storage.schema import assignments, events
 from app.studies.design import Study
 from app.studies.membership import belongs
 
@@ -56,12 +56,9 @@ class Participation:
             if key in self._began and history.is_finished(history.reported(own)[None])
         }
 
-    def moved(self) -> set[str]:
+    def moved(self, withdrawn: set[str]) -> set[str]:
         """Only a rollback moves an episode, so without one its decisions are not read."""
-        rollbacks = select(releases.c.version).where(
-            releases.c.tutor == self._study.tutor, ~releases.c.promoted
-        )
-        withdrawn, moved = set(self._connection.scalars(rollbacks)), set()
+        moved = set()
         for condition, version in self._study.conditions.items():
             if version in withdrawn:
                 query = select(events.c.student, events.c.episode).where(

@@ -39,8 +39,13 @@ def progress(connection: Connection, name: str, as_of: int | None = None) -> Pro
     opened, closed = connection.execute(
         select(studies.c.opened_at, studies.c.closed_at).where(studies.c.name == name)
     ).one()
+    rollbacks = connection.execute(
+        select(releases.c.version, releases.c.at)
+        .where(releases.c.tutor == study.tutor, ~releases.c.promoted)
+        .order_by(releases.c.id)
+    ).all()
     episodes = Participation(connection, study, closed, as_of)
-    finished, moved = episodes.finished(), episodes.moved()
+    finished, moved = episodes.finished(), episodes.moved({version for version, _ in rollbacks})
     members: defaultdict[str | None, set[str]] = defaultdict(set)
     assigned = select(assignments.c.student, assignments.c.condition).where(
         assignments.c.study == name, assignments.c.at <= as_of
@@ -58,16 +63,12 @@ def progress(connection: Connection, name: str, as_of: int | None = None) -> Pro
             moved=len(enrolled & moved),
         )
 
-    rollbacks = select(releases.c.version, releases.c.at).where(
-        releases.c.tutor == study.tutor, ~releases.c.promoted
-    )
     deviations = [
         f"Policy {version} of condition {condition} was rolled back "
         f"at {clock.to_datetime(at):%Y-%m-%d %H:%M} UTC; "
         f"{counts[condition].moved} of its students were served another policy."
-        for version, at in connection.execute(
-            rollbacks.where(releases.c.at.between(opened, as_of)).order_by(releases.c.id)
-        )
+        for version, at in rollbacks
+        if opened <= at <= as_of
         for condition in study.conditions
         if study.conditions[condition] == version and (at <= (closed or as_of) or counts[condition].moved)
     ]
