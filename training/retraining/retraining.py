@@ -52,13 +52,14 @@ def retrain(
         raise InvalidInput(
             f"--with gives data of {some(strangers)}, which is not being retrained; name it too"
         )
+    standings = [transact(read_standing, tutor) for tutor in dict.fromkeys(tutors)]
     if recipe.algorithm or recipe.settings:
         from training.algorithms.bundling import read_settings
 
-        for tutor in tutors:
-            read_settings(*recipe.after(transact(read_standing, tutor).live))
+        for standing in standings:
+            read_settings(*recipe.after(standing.live))
     groups: defaultdict[str, list[tuple[Standing, Split]]] = defaultdict(list)
-    for standing in [transact(read_standing, tutor) for tutor in dict.fromkeys(tutors)]:
+    for standing in standings:
         own = [dataset for dataset in earlier if dataset.tutor.name == standing.tutor]
         try:
             parts = split(_read_log(standing.tutor), own, standing, fewest, recipe.seed)
