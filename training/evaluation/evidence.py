@@ -1,6 +1,7 @@
 """What a log says of one policy against another, given their probabilities on its rows."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -68,6 +69,7 @@ class Evidence:
         def gain_in(outcome: Outcome, alpha: float) -> Interval:
             return interval(terms_of(outcome), self.log.student, alpha, drift).times(outcome.unit)
 
+        @cache
         def width(growth: float) -> float:
             _, low, high = interval(main.foreseen(growth), self.log.student, alpha, drift)
             return high - low
@@ -103,16 +105,7 @@ class Evidence:
         doubts = [doubt for doubt, holds in raised.items() if holds]
         clear = not doubts and (gain.low > 0 or gain.high < 0)
         verdict: Verdict = "inconclusive" if not clear else "better" if gain.low > 0 else "worse"
-        return Finding(
-            gain,
-            gloomy_gain,
-            completion_gain,
-            untried,
-            drift,
-            doubts,
-            verdict,
-            narrowing,
-        )
+        return Finding(gain, gloomy_gain, completion_gain, untried, drift, doubts, verdict, narrowing)
 
     def _untried(self, choices: np.ndarray, rival: np.ndarray | None) -> float:
         """The share of choices where the two differ in what the log never tried."""

@@ -29,18 +29,14 @@ class Target:
 
     def __init__(self, states: States, choices: np.ndarray) -> None:
         log = states.log
-        wanted, choices = pd.DataFrame(choices[log.leads]), log.within_support(choices)
+        unusual, choices = _unusual_choices(states, choices), log.within_support(choices)
         self.weights = expansion(log, choices)
         self.monotony = monotony(log, choices)
         self.surprises = np.hstack([states.agreement(choices, log.logging), states.surprises])
         departures = np.hstack([states.agreement(choices, choices), states.departures(choices)])
 
         own = 1 + states.turn_columns
-        period = PERIODS * states.stage // states.stages.shape[1]
-        alike = wanted.groupby([log.position, *log.rows.allowed[log.leads].T])
-        unusual = (wanted - alike.transform("mean")).to_numpy()
-        by_period = [unusual * (period == each)[:, None] for each in range(PERIODS)]
-        amounts = np.hstack([self.surprises[:, :own] - departures[:, :own], *by_period])
+        amounts = np.hstack([self.surprises[:, :own] - departures[:, :own], unusual])
         later = consequences(states, choices, amounts)
         departures[:, :own] += later[:, :own]
         # By period and action: its share of the policy's choices in use, less its share of them on the log.
@@ -50,6 +46,16 @@ class Target:
         self.divergence = (
             log.reach(choices)[:, None] * (choices - log.logging) / np.sqrt(log.logging.clip(SMALLEST_CHANCE))
         )
+
+
+def _unusual_choices(states: States, choices: np.ndarray) -> np.ndarray:
+    """Each turn's choice less the mean of like turns', so a constant gives zero; in columns by period."""
+    log = states.log
+    wanted = pd.DataFrame(choices[log.leads])
+    alike = wanted.groupby([log.position, *log.rows.allowed[log.leads].T])
+    unusual = (wanted - alike.transform("mean")).to_numpy()
+    period = PERIODS * states.stage // states.stages.shape[1]
+    return np.hstack([unusual * (period == each)[:, None] for each in range(PERIODS)])
 
 
 @dataclass(frozen=True)
