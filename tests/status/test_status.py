@@ -147,4 +147,5 @@ def test_a_browser_shows_markup_as_text_and_asks_for_nothing_else(deployment, se
         assert fits_the_width(page)
         page.keyboard.press("Tab")
         page.keyboard.press("Enter")
+        page.wait_for_url(lambda url: "#" in url)
         assert page.url.endswith("#busy")
