@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,6 +14,8 @@ from python_calamine import CellError
 from app.columns import ALLOWED_SEPARATOR
 from app.errors import InvalidInput, some
 from app.tables.spelling import NO_VALUE
+
+SPREADSHEET_EXACT = 10**15  # a spreadsheet keeps 15 digits of a number
 
 
 def column_names(source: str, header: Sequence[str]) -> list[str]:
@@ -31,8 +34,10 @@ def holds_numbers(kind: pa.DataType) -> bool:
 def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_floating(column.type):
         # Spreadsheets and pandas keep a whole-number id as a float.
-        with suppress(pa.ArrowInvalid):
-            column = pc.if_else(pc.is_nan(column), None, column).cast(pa.int64())
+        exact = 2 ** (np.finfo(column.type.to_pandas_dtype()).nmant + 1)
+        codes, distinct = pd.factorize(column.to_numpy())
+        texts = pa.array([_float_text(number, exact) for number in distinct], pa.string())
+        return pa.chunked_array([texts.take(pa.array(codes, mask=codes < 0))])
     with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return column.cast(pa.string())
     return pa.chunked_array([[cell_text(cell) for cell in column.to_pylist()]], pa.string())
@@ -43,9 +48,16 @@ def cell_text(cell: object) -> str | None:
         return cell.value
     if isinstance(cell, list):
         return ALLOWED_SEPARATOR.join(map(str, cell))
-    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**63:
-        return str(int(cell))
+    if isinstance(cell, float):
+        return _float_text(cell, SPREADSHEET_EXACT)
     return None if cell is None else str(cell)
+
+
+def _float_text(number: float, exact: int) -> str:
+    """A whole number has its digits below `exact`, and from there the exponent that marks it as rounded."""
+    if abs(number) >= exact:
+        return np.format_float_scientific(number, trim="-")
+    return str(int(number)) if number % 1 == 0 else str(number)
 
 
 def without_missing(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -23,13 +23,14 @@ from app.tables.cells import cell_text, column_names
 from app.tables.delimited import read_delimited
 from app.tables.grid import Cells, Grid
 from app.tables.header import SEARCHED_ROWS, header_position, matches
+from app.tables.options import ReadOptions
 from app.tables.table import Table
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 JSON_LINES = (".jsonl", ".ndjson", ".json")
 
 
-def read_table(path: Path, expected: Sequence[str] = ()) -> Table:
+def read_table(path: Path, expected: Sequence[str] = (), options: ReadOptions | None = None) -> Table:
     """The format follows the file's extension. `expected` names help to find the header and the sheet."""
     if not path.is_file():
         raise InvalidInput(f"{path} is a folder; name a file" if path.is_dir() else f"{path} does not exist")

@@ -14,6 +14,13 @@ FLAGS = {
     **dict.fromkeys(["0", "0.0", "0,0", "false", "f", "no", "n", "incorrect"], 0.0),
 }
 
+# 1.23457E+11, or a float too long to be exact. A hexadecimal id such as 12e45678 has no such mark or sign.
+ROUNDED_ID = r"-?(?:\d(?:[.,]\d+)?[eE]\+\d\d+|\d[.,]\d+[eE]\d\d|\d{17,}[.,]0+)"
+ROUNDED_ID_REASON = (
+    "is an id that was rounded like a number, so digits may be lost; "
+    "take the ids from their source again, and keep the column as text"
+)
+
 
 def plain(name: str) -> str:
     """A name without the letter case, spaces, underscores and full stop in which its spellings differ."""

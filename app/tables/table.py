@@ -13,7 +13,7 @@ from app.columns import LARGEST_NUMBER, Kind
 from app.errors import InvalidInput, some
 from app.tables import numbers, times
 from app.tables.cells import as_text, holds_numbers, stripped, without_missing
-from app.tables.spelling import FLAGS, NO_LABEL, NO_VALUE, plain, spelled_like
+from app.tables.spelling import FLAGS, NO_LABEL, NO_VALUE, ROUNDED_ID, ROUNDED_ID_REASON, plain, spelled_like
 
 SAMPLE_ROWS = 1000
 
@@ -50,7 +50,7 @@ class Table:
         """Raise for the first row where `wrong` is true, if any, naming its line and its value."""
         if wrong.any():
             row = int(wrong.argmax())
-            value = self.ids(name).fillna("")[row]
+            value = self.strings(name).fillna("")[row]
             cell = repr(value[:60]) if value else "an empty cell"
             raise InvalidInput(f"{self.source}, {self.place(row)}, column {self.find(name)}: {cell} {reason}")
 
@@ -60,9 +60,15 @@ class Table:
     def verbatim(self, name: str) -> pd.Series:
         return pd.Series(as_text(self.load(self.find(name))), dtype="str")
 
-    def ids(self, name: str) -> pd.Series:
-        """Text without stray spaces, in which 007 and NA are ids. Only an empty cell is missing."""
+    def strings(self, name: str) -> pd.Series:
+        """Any column as text without stray spaces. Only an empty cell is missing."""
         return stripped(self.load(self.find(name)), [""])
+
+    def ids(self, name: str) -> pd.Series:
+        """Text in which 007 and NA are ids. An id that was rounded like a number is refused."""
+        ids = self.strings(name)
+        self.refuse(name, ids.str.fullmatch(ROUNDED_ID), ROUNDED_ID_REASON)
+        return ids
 
     def text(self, name: str) -> pd.Series:
         """Text in which NA, null and their like are missing."""
@@ -70,7 +76,7 @@ class Table:
 
     def words(self, name: str, known: Sequence[str] | None = None) -> pd.Series:
         """Labels such as actions, each in one spelling: that of `known`, or else the commonest."""
-        cells = self.ids(name)
+        cells = self.strings(name)
         written = list(cells.value_counts().index)
         spelling = {word: alike[0] for word in written if (alike := spelled_like(word, known or []))}
         others = [word for word in written if word not in spelling and word.lower() not in NO_LABEL]
