@@ -47,11 +47,11 @@ def test_probabilities_are_masked_finite_and_causal(algorithm):
     usual = predict(bundle, dataset).probabilities
 
     late, rng = rows.positions() >= 4, np.random.default_rng(1)
-    wild = rng.choice([np.nan, 1e15, -1e15, 0, 1e-30], rows.features.shape).astype(np.float32)
+    wild = rng.choice([np.nan, 1e15, -1e15, 0, 1e-30], rows.inputs.shape).astype(np.float32)
     other = np.where(
         rows.positions() >= 3, (rows.allowed * rng.random(rows.allowed.shape)).argmax(axis=1), rows.action
     )
-    changed = replace(rows, features=np.where(late[:, None], wild, rows.features), action=other)
+    changed = replace(rows, inputs=np.where(late[:, None], wild, rows.inputs), action=other)
     probabilities, clusters, _ = predict(bundle, replace(dataset, decisions=changed))
     np.testing.assert_allclose(probabilities[~late], usual[~late], atol=1e-6)
     np.testing.assert_allclose(probabilities.sum(axis=1, where=rows.allowed), 1)

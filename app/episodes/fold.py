@@ -45,12 +45,19 @@ class Outlook(NamedTuple):
     allowed: np.ndarray
 
 
+def policy_inputs(features: np.ndarray, pretest: np.ndarray | float) -> np.ndarray:
+    """A float32 matrix with the columns of `Tutor.inputs`."""
+    inputs = np.empty((len(features), features.shape[1] + 1), dtype=np.float32)
+    inputs[:, :-1], inputs[:, -1] = features, pretest
+    return inputs
+
+
 def consider(
-    policy: Policy, states: np.ndarray, features: np.ndarray, level: np.ndarray, allowed: np.ndarray
+    policy: Policy, states: np.ndarray, inputs: np.ndarray, level: np.ndarray, allowed: np.ndarray
 ) -> Outlook:
     past = (np.ascontiguousarray(states[name]) for name in ("memory", "last_action", "last_chooser"))
     memory, action, chooser = past
-    return Outlook(*policy.run(features, memory, action, chooser, level, allowed), level, allowed)
+    return Outlook(*policy.run(inputs, memory, action, chooser, level, allowed), level, allowed)
 
 
 def advance(states: np.ndarray, outlook: Outlook, action: np.ndarray, chooser: np.ndarray) -> np.ndarray:
@@ -74,11 +81,15 @@ class Decisions:
     """Decisions as arrays with a row each. An episode's rows are in order; episodes may interleave."""
 
     episode: np.ndarray  # int64, numbered from 0
-    features: np.ndarray  # float32 [rows, features]; NaN is unknown
+    inputs: np.ndarray  # float32, with the columns of Tutor.inputs; NaN is unknown
     level: np.ndarray  # int64, position in LEVELS
     allowed: np.ndarray  # bool [rows, actions]
     action: np.ndarray  # int64, position in Tutor.action_names
     chooser: np.ndarray  # int64, position in CHOOSERS
+
+    @property
+    def features(self) -> np.ndarray:
+        return self.inputs[:, :-1]
 
     def __len__(self) -> int:
         return len(self.episode)
@@ -111,7 +122,7 @@ def replay(policy: Policy, decisions: Decisions, episodes: int) -> Replay:
     for rows in turns:
         turn = decisions[rows]
         before = states[turn.episode]
-        outlook = consider(policy, before, turn.features, turn.level, turn.allowed)
+        outlook = consider(policy, before, turn.inputs, turn.level, turn.allowed)
         if not len(clusters):
             clusters = np.empty((len(decisions), outlook.clusters.shape[1]), dtype=np.float32)
         probabilities[rows], clusters[rows] = outlook.probabilities, outlook.clusters

@@ -11,7 +11,7 @@ import orjson
 from app import clock
 from app.columns import CHOOSERS, LEVELS, NONE, POLICY
 from app.episodes.entries import Entry, EpisodeKey
-from app.episodes.fold import advance, consider, sample, state_type
+from app.episodes.fold import advance, consider, policy_inputs, sample, state_type
 from app.episodes.log import Row
 from app.episodes.state import Episode, Head, by_policy, records, refold, track, tracker_states
 from app.errors import Conflict, InvalidInput, PreceptorError, TooLarge
@@ -110,9 +110,8 @@ class Plan:
 
         level = np.array([LEVELS.index(entry.level) for entry, _ in turn])
         packed = _features(turn, level)
-        outlook = consider(
-            policy, states, tutor.unpack(packed), level, np.array(list(map(tutor.mask, spelled)))
-        )
+        inputs = policy_inputs(tutor.unpack(packed), np.nan)
+        outlook = consider(policy, states, inputs, level, np.array(list(map(tutor.mask, spelled))))
         if not np.isfinite(outlook.probabilities).all():
             raise PreceptorError(f"policy {policy.version} gave probabilities that are not numbers")
         actions, choosers = sample(outlook.probabilities, self._rng).tolist(), [POLICY] * len(turn)

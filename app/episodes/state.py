@@ -13,7 +13,7 @@ import orjson
 from app.clock import SECOND
 from app.columns import CHOOSERS, LEVELS
 from app.episodes import history
-from app.episodes.fold import Decisions, initial_states, replay
+from app.episodes.fold import Decisions, initial_states, policy_inputs, replay
 from app.episodes.log import Row
 from app.policies.runtime import Policy
 from app.tracking.steps import make_steps
@@ -95,7 +95,7 @@ def refold(episodes: Sequence[Episode]) -> None:
     if rows := [row for own in shown for row in own]:
         decisions = Decisions(
             episode=np.repeat(np.arange(len(episodes)), [len(own) for own in shown]),
-            features=tutor.unpack([row.features for row in rows]),
+            inputs=policy_inputs(tutor.unpack([row.features for row in rows]), np.nan),
             level=np.array([LEVELS.index(row.level) for row in rows]),
             allowed=np.array(
                 [tutor.mask(spelled) for own in shown for spelled in history.open_actions(tutor, own)]

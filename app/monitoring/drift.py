@@ -21,8 +21,9 @@ async def feature_drift(worker: Worker, name: str) -> dict[str, float]:
     if len(recent) < FEWEST_DECISIONS or len({student for student, _ in recent}) < FEWEST_STUDENTS:
         return {}
     tutor = catalog.tutors[name]
-    distances = policy.profile.drift(tutor.unpack([packed for _, packed in recent])[:, policy.columns])
-    return dict(zip([tutor.features[column] for column in policy.columns], distances.tolist(), strict=True))
+    columns = [tutor.features.index(feature) for feature in policy.features]
+    distances = policy.profile.drift(tutor.unpack([packed for _, packed in recent])[:, columns])
+    return dict(zip(policy.features, distances.tolist(), strict=True))
 
 
 def _recent_features(connection: Connection, tutor: str) -> list[tuple[str, bytes | None]]:

@@ -13,7 +13,7 @@ from app.outputs import staged_folder
 from app.policies.drift import Profile
 from app.tutors.definition import Tutor
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST_FILE = "manifest.json"
 BUNDLE_FILES = (MANIFEST_FILE, "*.onnx")
 
@@ -36,8 +36,8 @@ class Manifest(BaseModel):
     @field_validator("format")
     @classmethod
     def _is_known(cls, number: int) -> int:
-        if number != FORMAT:
-            raise ValueError(f"this release reads format {FORMAT}, not {number}")
+        if not 1 <= number <= FORMAT:
+            raise ValueError(f"this release reads formats up to {FORMAT}, not {number}")
         return number
 
 
@@ -82,6 +82,11 @@ class Bundle:
                 return entry
         served = some([tutor.name for tutor in self.tutors])
         raise InvalidInput(f"{self.source} has no policy for tutor {tutor}; it serves {served}")
+
+    def inputs(self, tutor: str) -> tuple[str, ...]:
+        """The columns of the tutor's graph. Those of format 1 have no pretest."""
+        definition = self.entry(tutor).definition
+        return definition.features if self.manifest.format == 1 else definition.inputs
 
     @classmethod
     def read(cls, folder: Path) -> Self:

@@ -18,7 +18,7 @@ OUTPUTS = ("probabilities", "next_memory", "clusters")
 
 
 class Policy:
-    """A bundle's policy for one tutor. It picks its inputs by name from that tutor's features."""
+    """A bundle's policy for one tutor. It picks its inputs by name from `Tutor.inputs`."""
 
     def __init__(self, bundle: Bundle, tutor: Tutor) -> None:
         entry = bundle.entry(tutor.name)
@@ -26,7 +26,10 @@ class Policy:
         self.tutor = tutor
         self.version = bundle.version
         self.profile = entry.profile
-        self.columns = np.array([tutor.features.index(name) for name in entry.definition.features], dtype=int)
+        self.features = entry.definition.features
+        # Counted from the end, the pretest keeps its place when the tutor gains features.
+        places = {name: place for place, name in enumerate(tutor.features)} | {"pretest": -1}
+        self.columns = np.array([places[name] for name in bundle.inputs(tutor.name)], dtype=int)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = 4
@@ -39,7 +42,7 @@ class Policy:
 
     def run(
         self,
-        features: np.ndarray,
+        inputs: np.ndarray,
         memory: np.ndarray,
         previous_action: np.ndarray,
         previous_chooser: np.ndarray,
@@ -47,16 +50,16 @@ class Policy:
         allowed: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Probabilities, next memory and cluster weights, a row for each student."""
-        chosen = features.astype(np.float32, copy=False).take(self.columns, axis=1)
-        inputs = (chosen, memory, previous_action, previous_chooser, level, allowed)
-        probabilities, memory, clusters = self._session.run(OUTPUTS, dict(zip(INPUTS, inputs, strict=True)))
+        chosen = inputs.astype(np.float32, copy=False).take(self.columns, axis=1)
+        given = (chosen, memory, previous_action, previous_chooser, level, allowed)
+        probabilities, memory, clusters = self._session.run(OUTPUTS, dict(zip(INPUTS, given, strict=True)))
         probabilities = probabilities.astype(np.float64)
         return probabilities / probabilities.sum(axis=1, keepdims=True), memory, clusters
 
     def _probe(self) -> None:
         """Play a few decisions on extreme features, so that a broken graph never meets a student."""
         values = np.array([np.nan, 0, 1, -1, LARGEST_NUMBER, -LARGEST_NUMBER])
-        features = np.repeat(values[:, None], len(self.tutor.features), axis=1)
+        features = np.repeat(values[:, None], len(self.tutor.inputs), axis=1)
         memory = np.zeros((len(values), self.memory_size), dtype=np.float32)
         action = chooser = unknown = np.full(len(values), NONE)
         for number in (PROBLEM, STEP if self.tutor.step_actions else PROBLEM, PROBLEM):

@@ -10,18 +10,20 @@ import numpy as np
 import tomli_w
 from pydantic import Field, ValidationError, field_validator, model_validator
 
-from app.columns import ALLOWED_SEPARATOR, PROBLEM, kind_of
+from app.columns import ALLOWED_SEPARATOR, LARGEST_NUMBER, PROBLEM, kind_of
 from app.errors import InvalidInput, some
 from app.strict import Strict
 from app.tracking.features import FEATURES
 
 TutorName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=64)]
 Label = Annotated[str, Field(min_length=1, max_length=128, pattern=r"^[^\x00-\x1f]+$")]
+Bound = Annotated[float, Field(ge=-LARGEST_NUMBER, le=LARGEST_NUMBER, allow_inf_nan=False)]
 
 
 class Tutor(Strict, frozen=True):
     name: TutorName
     reward: Literal["nlg", "learning_efficiency", "logged"] = "logged"
+    reward_range: tuple[Bound, Bound] | None = None  # the lowest and highest that one logged reward can be
     features: tuple[Label, ...] = Field(max_length=2000)
     actions: dict[Label, tuple[Label, ...]] = Field(min_length=1, max_length=100)
     skills: tuple[Label, ...] | None = None  # with a list, even an empty one, features are tracked from steps
@@ -41,6 +43,13 @@ class Tutor(Strict, frozen=True):
                 raise ValueError(f"a tutor with skills has only tracked features, and not {some(unknown)}")
         return self
 
+    @field_validator("reward_range")
+    @classmethod
+    def _range_rises(cls, bounds: tuple[float, float] | None) -> tuple[float, float] | None:
+        if bounds and bounds[0] >= bounds[1]:
+            raise ValueError("give the lowest reward and then the highest, as in [0, 1]")
+        return bounds
+
     @field_validator("features")
     @classmethod
     def _features_are_distinct(cls, features: tuple[str, ...]) -> tuple[str, ...]:
@@ -59,6 +68,11 @@ class Tutor(Strict, frozen=True):
         if len(actions) < 2 and all(len(steps) < 2 for steps in actions.values()):
             raise ValueError(f"there is only one action ({some(list(actions))}), so nothing to decide")
         return actions
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The numbers that a policy sees at a decision: the features, and then the episode's pretest."""
+        return (*self.features, "pretest")
 
     @cached_property
     def skill_positions(self) -> dict[str, int]:

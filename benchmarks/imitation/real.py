@@ -21,7 +21,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import QuantileTransformer, StandardScaler
 
 from app.columns import POLICY, PROBLEM
-from app.episodes.fold import advance, consider, initial_states, sample
+from app.episodes.fold import advance, consider, initial_states, policy_inputs, sample
 from app.policies.runtime import Policy
 from training.algorithms.bundling import train
 from training.algorithms.imitation.demonstrations import select_demonstrations
@@ -87,7 +87,8 @@ def cartpole(dataset: Dataset, seed: int, episodes: int = 200) -> float:
     )
     standing, returns = np.ones(episodes, dtype=bool), np.zeros(episodes)
     while standing.any():
-        outlook = consider(policy, states, features, np.full(episodes, PROBLEM), np.ones((episodes, 2), bool))
+        inputs = policy_inputs(features, np.nan)
+        outlook = consider(policy, states, inputs, np.full(episodes, PROBLEM), np.ones((episodes, 2), bool))
         action = sample(outlook.probabilities, rng)
         states = advance(states, outlook, action, np.full(episodes, POLICY))
         features, reward, fell, ended, _ = worlds.step(action)

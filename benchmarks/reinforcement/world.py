@@ -68,6 +68,7 @@ class Students:
         self.strain = np.full(count, 0.5)  # a fading count of the first action
         self.previous = self.current = np.full(count, -1)  # problem actions
         self.present = np.ones(count, dtype=bool)
+        self.pretest = np.full(count, np.nan)
         self.problem = self.step = 0
 
     @property

@@ -101,7 +101,7 @@ class Signs:
 
     def enrol(self, count, rng):
         self.signs, self.points = list(rng.normal(size=(2, count, 1))), np.zeros(count)
-        self.everyone = np.ones(count, dtype=bool)
+        self.everyone, self.pretest = np.ones(count, dtype=bool), np.full(count, np.nan)
         return self
 
     def pending(self):

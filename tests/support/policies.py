@@ -21,7 +21,7 @@ class Remembering(Graph):
 
     def __init__(self, tutor):
         super().__init__()
-        self.cell = torch.nn.Linear(len(tutor.features) + self.memory_size + 3, self.memory_size)
+        self.cell = torch.nn.Linear(len(tutor.inputs) + self.memory_size + 3, self.memory_size)
         self.head = torch.nn.Linear(self.memory_size, len(tutor.action_names))
 
     def forward(self, features, memory, action, chooser, level, allowed):

@@ -94,8 +94,8 @@ def _check_learnable(dataset: Dataset) -> None:
         raise InvalidInput(
             f"the data of {name} hold one student; some must be held out, so at least 2 are needed"
         )
-    if not dataset.tutor.features:
-        raise InvalidInput(f"tutor {name} has no features to learn from")
+    if not dataset.tutor.features and dataset.episodes["pretest"].isna().all():
+        raise InvalidInput(f"tutor {name} has neither features nor a pretest to learn from")
     chosen = dataset.table["action"][dataset.free].unique()
     if not len(chosen):
         raise InvalidInput(f"every decision of {name} was forced, so there is no choice to learn from")

@@ -36,7 +36,7 @@ class Served(nn.Module):
 def to_onnx(graph: Graph, tutor: Tutor, exploration: float) -> bytes:
     # An example of one row would fix the batch size at one.
     example = (
-        torch.zeros(2, len(tutor.features)),
+        torch.zeros(2, len(tutor.inputs)),
         torch.zeros(2, graph.memory_size),
         *(torch.zeros(2, dtype=torch.int64) for _ in range(3)),
         torch.ones(2, len(tutor.action_names), dtype=torch.bool),

@@ -26,7 +26,7 @@ class Graph(nn.Module):
 
     def forward(
         self,
-        features: Tensor,  # raw, in the tutor's order; NaN is unknown
+        features: Tensor,  # raw, in the order of Tutor.inputs; NaN is unknown
         memory: Tensor,
         previous_action: Tensor,  # -1 at an episode's start
         previous_chooser: Tensor,  # position in CHOOSERS; -1 at an episode's start

@@ -96,7 +96,7 @@ class Clusters:
         rows, policies, _ = self.hindsight
         tutor, records = self.dataset.tutor, []
         for level, own, actions in self.levels():
-            features = self.dataset.decisions.features[np.flatnonzero(rows)[own]]
+            features = self.dataset.decisions.inputs[np.flatnonzero(rows)[own]]
             scaled = RankScaler(features).scale(features).numpy()
             scaled -= scaled.mean(axis=0)
             spread = scaled.std(axis=0).clip(min=1e-6)
@@ -111,7 +111,7 @@ class Clusters:
                         (
                             level,
                             cluster,
-                            tutor.features[feature],
+                            tutor.inputs[feature],
                             *names,
                             100 * float(np.abs(slopes[:, feature]).max()),
                         )

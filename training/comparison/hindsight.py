@@ -51,7 +51,7 @@ def look_back(bundle: Bundle, dataset: Dataset) -> Hindsight:
             states = initial_states(policy, len(part))
             states["memory"][:, cluster] = CERTAIN
             policies[part, cluster] = consider(
-                policy, states, own.features, own.level, own.allowed
+                policy, states, own.inputs, own.level, own.allowed
             ).probabilities
 
     chances = policies[np.arange(len(choices)), :, choices.action]

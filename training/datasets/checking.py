@@ -17,7 +17,7 @@ from app.columns import (
     STEP,
     kind_of,
 )
-from app.episodes.fold import Decisions
+from app.episodes.fold import Decisions, policy_inputs
 from app.errors import InvalidInput, some
 from app.tutors.definition import Tutor
 from training.datasets.dataset import Dataset
@@ -55,9 +55,9 @@ def make_dataset(
     level = _positions(table["level"], LEVELS, place)
     action = _positions(table["action"], tutor.action_names, place)
     allowed = _allowed(tutor, table, episode, level, action, place)
-    matrix = np.ascontiguousarray(features, dtype=np.float32)
+    inputs = policy_inputs(features, table["pretest"].groupby(episode).transform("last").to_numpy())
     chooser = _positions(table["chosen_by"], CHOOSERS, place)
-    return Dataset(tutor, table, Decisions(episode, matrix, level, allowed, action, chooser))
+    return Dataset(tutor, table, Decisions(episode, inputs, level, allowed, action, chooser))
 
 
 def feature_matrix(tutor: Tutor, rows: int, read: Callable[[str], pd.Series], place: Place) -> np.ndarray:

@@ -59,8 +59,9 @@ class Served(Chooser):
     def weights(self, classroom: Classroom, turn: Turn) -> np.ndarray:
         level = np.full(len(turn.present), turn.level)
         self._asked = asked = turn.present & ~fold.is_forced_step(level, turn.allowed)
+        inputs = fold.policy_inputs(classroom.features()[asked], classroom.pretest[asked])
         self._outlook = fold.consider(
-            self.policy, self._states[asked], classroom.features()[asked], level[asked], turn.allowed[asked]
+            self.policy, self._states[asked], inputs, level[asked], turn.allowed[asked]
         )
         weights = np.zeros(turn.allowed.shape)
         weights[asked] = self._outlook.probabilities

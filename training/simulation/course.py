@@ -12,7 +12,7 @@ from app.tracking.steps import Steps, problem_keys
 from app.tutors.definition import Tutor
 from training.simulation import reference
 from training.simulation.parameters import Parameters, Prices, Problem
-from training.simulation.scoring import take_tests
+from training.simulation.scoring import pretest_score, take_tests
 from training.simulation.students import Students, skill_of
 from training.simulation.world import Scores, Turn
 
@@ -80,6 +80,7 @@ class CourseClass:
         self._before = self._after = self.students.score()
         self._minutes = self._progress = np.zeros(count)
         self._noise = rng.normal(0, course.parameters.test_noise, (3, count))
+        self.pretest = pretest_score(self._before, self._noise)
         self._turns = self._run()
         self._turn = next(self._turns, None)
 

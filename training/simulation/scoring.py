@@ -10,6 +10,10 @@ NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(15)
 WEIGHTS = WEIGHTS / WEIGHTS.sum()
 
 
+def pretest_score(true_score: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    return (true_score + noise[0]).clip(0, 1)
+
+
 def take_tests(
     reward: str,
     true_scores: tuple[np.ndarray, np.ndarray],
@@ -24,7 +28,7 @@ def take_tests(
     # The isomorphic items are part of the posttest, so they share its noise and add their own.
     scores = {"posttest": after + noise[1], "posttest_isomorphic": after + noise[1] + noise[2] / 2}
     logged = {name: np.where(finished, score.clip(0, 1), np.nan) for name, score in scores.items()}
-    logged |= {"pretest": (before + noise[0]).clip(0, 1), "training_minutes": minutes}
+    logged |= {"pretest": pretest_score(before, noise), "training_minutes": minutes}
 
     # NLG is not linear in the scores, so the reward of the true scores would be a biased target.
     pretest = (before + parameters.test_noise * NODES[:, None, None]).clip(0, 1)

@@ -28,6 +28,8 @@ class Scores(NamedTuple):
 class Classroom(Protocol):
     """A class in progress. What it draws must not depend on the actions, so that policies can be paired."""
 
+    pretest: np.ndarray  # each student's score as it is logged; NaN where there is none
+
     def pending(self) -> Turn | None:
         """The next decision, or None once the course is over."""
 

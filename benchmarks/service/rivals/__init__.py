@@ -16,7 +16,7 @@ import httpx
 import numpy as np
 
 from app.columns import PROBLEM
-from app.episodes.fold import consider, initial_states
+from app.episodes.fold import consider, initial_states, policy_inputs
 from app.policies.bundle import graph_file
 from app.policies.runtime import Policy
 from benchmarks.service.load import Target
@@ -57,7 +57,7 @@ def start(peer: Peer, workload: Workload) -> Iterator[Target]:
     policy, port, programs = Policy(workload.bundle, TUTOR), free_port(), environment()
     settings = peer._asdict() | {
         "graph": str(workload.folder / graph_file(TUTOR.name)),
-        "features": [TUTOR.features[column] for column in policy.columns],
+        "features": [TUTOR.inputs[column] for column in policy.columns],
         "allowed": ALLOWED.tolist(),
     }
     env = {"PEER_SETTINGS": json.dumps(settings), "PYTHONPATH": str(HERE), "ORT_DISABLE_TELEMETRY": "1"}
@@ -112,13 +112,14 @@ def _bodies(payload: str, workload: Workload, policy: Policy) -> list[bytes]:
         "tensor": lambda row: protocol("FP32", list(row)),
         "base64": lambda row: protocol("BYTES", [b64encode(row.tobytes()).decode()]),
     }[payload]
-    return [spell(row) for row in workload.features.take(policy.columns, axis=1)]
+    return [spell(row) for row in policy_inputs(workload.features, np.nan).take(policy.columns, axis=1)]
 
 
 def _expected(policy: Policy, workload: Workload) -> np.ndarray:
     count = len(workload.features)
     level, allowed = np.full(count, PROBLEM), np.tile(ALLOWED, (count, 1))
-    return consider(policy, initial_states(policy, count), workload.features, level, allowed).probabilities
+    inputs = policy_inputs(workload.features, np.nan)
+    return consider(policy, initial_states(policy, count), inputs, level, allowed).probabilities
 
 
 def _check(replies: list[bytes], expected: np.ndarray) -> None:

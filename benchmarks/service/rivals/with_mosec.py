@@ -7,6 +7,8 @@ import orjson
 from graph import SETTINGS, Graph
 from mosec import Server, Worker
 
+NO_PRETEST = {"pretest": None}
+
 
 class Policy(Worker):
     def __init__(self) -> None:
@@ -17,7 +19,7 @@ class Policy(Worker):
         if SETTINGS["payload"] == "bytes":
             return data
         parsed = orjson.loads(data)
-        return self._pick(parsed["features"]) if SETTINGS["payload"] == "named" else parsed
+        return self._pick(parsed["features"] | NO_PRETEST) if SETTINGS["payload"] == "named" else parsed
 
     def forward(self, data: list) -> list:
         batched = SETTINGS["batch"] > 1

@@ -97,8 +97,8 @@ def gather_choices(shown: Demonstrations, seed: int, history: np.ndarray | None 
             continue
         rows = np.flatnonzero(shown.imitated & (decisions.level == level))
         own = decisions[rows]
-        features = own.features if history is None else np.hstack([own.features, history[rows]])
-        basis = Basis(features, features.shape[1] - own.features.shape[1])
+        features = own.inputs if history is None else np.hstack([own.inputs, history[rows]])
+        basis = Basis(features, features.shape[1] - own.inputs.shape[1])
         actions = torch.eye(own.allowed.shape[1])[torch.from_numpy(own.allowed.any(axis=0))]
         fold = np.unique(folds[own.episode], return_inverse=True)[1]
         if not fold.any():  # one student made them all, so later choices are held out from earlier ones

@@ -29,10 +29,10 @@ class Gate(nn.Module):
 def fit_gate(dataset: Dataset, membership: np.ndarray, prior: np.ndarray, folds: np.ndarray) -> Gate | None:
     """`membership` is [episodes, clusters]. None unless the states beat the prior on held-out students."""
     free = dataset.decisions[dataset.free]
-    scaler = RankScaler(free.features)
+    scaler = RankScaler(free.inputs)
     position, length = free.positions(), np.bincount(free.episode)[free.episode]
     moments = np.flatnonzero(position % np.ceil(length / MOMENTS) == 0)
-    sums = pd.DataFrame(scaler.scale(free.features).numpy()).groupby(free.episode).cumsum().to_numpy()
+    sums = pd.DataFrame(scaler.scale(free.inputs).numpy()).groupby(free.episode).cumsum().to_numpy()
     means, episode = sums[moments] / (position[moments, None] + 1), free.episode[moments]
     # An episode counts once, however many of its moments are used.
     targets = (membership[episode] + 1e-6) / np.bincount(episode)[episode, None]

@@ -56,11 +56,11 @@ class Experience:
         # Hundreds of steps must not set the scale for a dozen problems.
         rng = np.random.default_rng(seed)
         sample = [rng.permutation(np.flatnonzero(rows.level == level))[:15_000] for level in range(2)]
-        scaler = RankScaler(rows.features[np.concatenate(sample)])
+        scaler = RankScaler(rows.inputs[np.concatenate(sample)])
         return cls(
             dataset,
             scaler,
-            scaler.scale(rows.features),
+            scaler.scale(rows.inputs),
             torch.tensor(rows.episode),
             torch.tensor(rows.level),
             torch.tensor(rows.allowed),
