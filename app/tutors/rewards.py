@@ -3,6 +3,7 @@
 import numpy as np
 
 SMALLEST_HEADROOM = 0.05
+SHORTEST_MINUTES = 1 / 60  # a shorter training time counts as this, so that a rate cannot overflow
 # What each kind of reward is made from, in the words of an error message.
 NEEDS = {
     "nlg": "a pretest and a posttest",
@@ -18,7 +19,7 @@ def nlg(pretest: np.ndarray, posttest: np.ndarray, *, clip: bool = True) -> np.n
 
 
 def per_hour(score: np.ndarray, minutes: np.ndarray) -> np.ndarray:
-    return 60 * score / np.where(minutes > 0, minutes, np.nan)
+    return 60 * score / np.where(minutes > 0, np.maximum(minutes, SHORTEST_MINUTES), np.nan)
 
 
 def learning_efficiency(pretest: np.ndarray, posttest: np.ndarray, minutes: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from app.columns import NAMED_POSTTEST
 from app.episodes.fold import Decisions, is_forced_step, leaves_choice
 from app.tutors import rewards
 from app.tutors.definition import Tutor
+from training.datasets.influence import winsorise, within_allowance
 
 EPISODE_COLUMNS = ["student", "episode", "cohort", "condition", "pretest", "posttest", "training_minutes"]
 
@@ -45,6 +46,32 @@ class Dataset:
         return episodes
 
     @cached_property
+    def students(self) -> np.ndarray:
+        """Each episode's student, numbered from 0 in order of appearance."""
+        return pd.factorize(self.episodes["student"])[0]
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """A weight for each episode, such that each student's weights sum to one."""
+        return 1 / np.bincount(self.students)[self.students]
+
+    @cached_property
+    def returns(self) -> np.ndarray:
+        """Each episode's reward, winsorised so that no student can set its scale; NaN where it is missing."""
+        return winsorise(self.episodes["reward"].to_numpy(), self.students)
+
+    @cached_property
+    def rewards(self) -> np.ndarray:
+        """Each row's part of its episode's return. A return made from test scores falls on the last row."""
+        episode = self.decisions.episode
+        logged = self.table["reward"].fillna(0) * (self.tutor.reward == "logged")
+        # Running totals are bounded too, or a huge reward could be hidden by its opposite.
+        so_far = winsorise(logged.groupby(episode).cumsum().to_numpy(), self.students[episode])
+        last = ~pd.Series(episode).duplicated(keep="last")
+        so_far = np.where(last, np.nan_to_num(self.returns)[episode], so_far)
+        return so_far - pd.Series(so_far).groupby(episode).shift(fill_value=0).to_numpy()
+
+    @cached_property
     def free(self) -> np.ndarray:
         """The rows that left a choice: the only ones that belong in policy losses and action metrics."""
         return leaves_choice(self.decisions.allowed)
@@ -64,19 +91,27 @@ class Dataset:
 
     def without_forced_steps(self) -> Self:
         """The rows that a policy's memory sees. A dropped step's reward moves to the decision before it."""
-        keep = ~is_forced_step(self.decisions.level, self.decisions.allowed)
+        return self._shortened(~is_forced_step(self.decisions.level, self.decisions.allowed))
+
+    def capped(self) -> Self:
+        """Without the episodes and decisions that a student has beyond a busy classmate's number."""
+        return self._shortened(within_allowance(self.decisions, self.students))
+
+    def _shortened(self, keep: np.ndarray) -> Self:
+        """The rows where `keep` is true. An episode that keeps any also keeps its reward, scores and end."""
         if keep.all():
             return self
+        episode = self.decisions.episode
         owner = pd.Series(np.where(keep, np.arange(len(self)), np.nan))
-        owner = owner.groupby(self.decisions.episode).ffill().groupby(self.decisions.episode).bfill()
+        owner = owner.groupby(episode).ffill().groupby(episode).bfill()
         reward = self.table["reward"].groupby(owner).sum(min_count=1)
+        whole = self.episodes.iloc[episode[keep]].assign(reward=reward.to_numpy()).reset_index(drop=True)
         kept = self.rows(keep)
-        return replace(kept, table=kept.table.assign(reward=reward.to_numpy()))
+        return replace(kept, table=kept.table.assign(**whole))
 
     def folds(self, count: int, seed: int) -> np.ndarray:
         """A fold for each episode, so that no student is in two. It depends on row order, never on ids."""
-        students, names = pd.factorize(self.episodes["student"])
-        return (np.random.default_rng(seed).permutation(len(names)) % count)[students]
+        return (np.random.default_rng(seed).permutation(len(set(self.students))) % count)[self.students]
 
     def episode_hashes(self) -> list[str]:
         """`LENGTH-DIGEST` for each episode, from its actions and known feature values, whatever its ids."""
