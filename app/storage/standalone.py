@@ -39,6 +39,11 @@ def transact(
     return with_database(lambda database: database.transact(work, *args, **kwargs))
 
 
+def create_database() -> None:
+    """Make the database if there is none. Only the commands that set up a deployment call this."""
+    transact(lambda _: None)
+
+
 def operator() -> str:
     """Who the audit trail names for a command."""
     try:

@@ -18,6 +18,7 @@ class Newcomer(NamedTuple):
     student: str  # a pseudonym
     cohort: str | None
     pretest: float | None
+    spellings: Sequence[str] = ()  # the pseudonyms of the id in other letter cases, lower case first
 
 
 def enrol(connection: Connection, name: str, newcomers: Sequence[Newcomer]) -> dict[str, str | None]:
@@ -60,11 +61,11 @@ def enrol(connection: Connection, name: str, newcomers: Sequence[Newcomer]) -> d
             "slot": placed[unit],
             "condition": study.condition(stratum, placed[unit]),
         }
-        rows += [member._asdict() | place for member in members]
+        rows += [_facts(member) | place for member in members]
     # Those with no class are noted too: the study's rule of consent covers them, and its counts show them.
     if study.unit == "class":
         outside = {"stratum": "outside", "slot": 0, "condition": None}
-        rows += [one._asdict() | outside for one in waiting.values() if one.cohort is None]
+        rows += [_facts(one) | outside for one in waiting.values() if one.cohort is None]
     if rows:
         connection.execute(insert(assignments).values(study=name, at=clock.now()), rows)
     return conditions | {row["student"]: row["condition"] for row in rows}
@@ -80,7 +81,7 @@ def _fill_in(connection: Connection, name: str, newcomers: list[Newcomer]) -> No
         assignments.c.study == name, assignments.c.student == bindparam("new_student")
     )
     connection.execute(
-        theirs.values(known), [{f"new_{k}": v for k, v in one._asdict().items()} for one in newcomers]
+        theirs.values(known), [{f"new_{k}": v for k, v in _facts(one).items()} for one in newcomers]
     )
 
 
@@ -96,3 +97,7 @@ def _units(study: Study, newcomers: list[Newcomer]) -> list[tuple[str, list[Newc
         return fmean(pretests or [-1]), study.draw(unit)
 
     return [(unit, units[unit]) for unit in sorted(units, key=rank)]
+
+
+def _facts(newcomer: Newcomer) -> dict[str, Any]:
+    return {"student": newcomer.student, "cohort": newcomer.cohort, "pretest": newcomer.pretest}

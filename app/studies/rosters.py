@@ -80,7 +80,7 @@ def _overruled(connection: Connection, study: str, newcomers: list[Newcomer]) ->
     query = select(assignments).where(assignments.c.study == study)
     kept = {row.student: row for row in connection.execute(query)}
     notes = {}
-    for student, cohort, pretest in newcomers:
+    for student, cohort, pretest, _ in newcomers:
         if row := kept.get(student):
             if cohort not in (None, row.cohort):
                 notes[student] = f"was assigned before, and keeps cohort {row.cohort}"
