@@ -130,6 +130,8 @@ class Client:
         """Raises `Outage` if events are left, which `unsent` then gives for you to keep."""
         self._closed.set()
         _unclosed.discard(self)
+        if sender := self._sender:
+            sender.join()  # it may be in the middle of a call, and needs the connection until that ends
         try:
             if not self.flush():
                 raise Outage(f"{len(self.unsent())} events could not be sent; unsent() has them")

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -113,6 +114,26 @@ def test_closing_during_an_outage_hands_the_events_over(connect, service, deploy
         client.close()
     service.post("/events", {"events": client.unsent()})
     assert deployment.table(tutor)["action"].tolist() == ["PS"]
+
+
+def test_closing_waits_for_the_background_sender(connect, relay, deployment, tutor, monkeypatch):
+    client, sending = connect(), threading.Event()
+    drain = client._drain
+
+    def slow_in_the_background(own, seconds):
+        if threading.current_thread() is not threading.main_thread():
+            sending.set()
+            time.sleep(0.5)
+        drain(own, seconds)
+
+    monkeypatch.setattr(client, "_drain", slow_in_the_background)
+    relay.fault = "500"
+    shown = client.decide("s", "p1")
+    sender, relay.fault = client._sender, "none"
+    assert sending.wait(30)
+    client.close()
+    assert not sender.is_alive()
+    assert deployment.table(tutor)["action"].tolist() == [shown.action]
 
 
 def test_events_left_behind_by_another_failure_are_logged(connect, relay, caplog):
