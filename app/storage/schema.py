@@ -15,6 +15,7 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    false,
 )
 
 metadata = MetaData()
@@ -36,6 +37,7 @@ tutors = Table(
     Column("name", Name, primary_key=True),
     Column("definition", JSON, nullable=False),
     Column("first_features", Integer, nullable=False),  # how many it had when first registered
+    Column("changed_at", BigInteger, nullable=False, server_default="0"),
 )
 
 policies = Table(
@@ -75,6 +77,7 @@ keys = Table(
     Column("label", Text),
     Column("created_at", BigInteger, nullable=False),
     Column("expires_at", BigInteger),
+    Column("revoked", Boolean, nullable=False, server_default=false()),  # for good, whatever a clock says
 )
 
 audit = Table(
@@ -102,7 +105,7 @@ events = Table(
     Column("kind", Name, nullable=False),
     Column("at", BigInteger, nullable=False),
     Column("received_at", BigInteger, nullable=False),
-    Column("cohort", Text),
+    Column("cohort", Text),  # from the backend, directly or bound into a token
     Column("level", Text),
     Column("problem", Text),
     Column("action", Text),
@@ -112,6 +115,8 @@ events = Table(
     Column("policy", Text),
     Column("features", LargeBinary),  # little-endian doubles, in the order of the tutor's features
     Column("detail", Text, nullable=False),  # JSON
+    Column("by_token", Boolean, nullable=False, server_default=false()),  # a student's browser sent it
+    Column("claimed_cohort", Text),  # a cohort that only the browser named
     # A repeated request has a mark that is taken.
     UniqueConstraint("student", "mark", name="events_once"),
     # A writer whose cache is ahead, after a restore or an erasure, follows a row that is not there.
