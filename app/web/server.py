@@ -7,11 +7,11 @@ from tempfile import TemporaryDirectory
 
 import uvicorn
 
-from app.storage.standalone import transact
+from app.storage.standalone import create_database
 
 
 def serve(host: str, port: int, workers: int) -> None:
-    transact(lambda _: None)  # migrate once, before any worker starts
+    create_database()  # migrate once, before any worker starts
     # uvicorn raises the signal again once it has drained; leaving by exception lets the folder be removed.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     with TemporaryDirectory(prefix="preceptor-metrics-") as folder:
