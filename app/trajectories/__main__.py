@@ -4,16 +4,7 @@ import os
 import sys
 
 
-class WithoutPandas:
-    """pyarrow would load pandas, 35 MB, just to recognise its types."""
-
-    def find_spec(self, name: str, path: object, target: object = None) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name)
-
-
 def main() -> None:
-    sys.meta_path.insert(0, WithoutPandas())
     os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"  # Arrow's own keeps what it frees
     if hasattr(os, "nice"):
         os.nice(10)  # students' decisions come first
