@@ -19,7 +19,7 @@ from preceptor.commands import (
     studies,
 )
 
-TRAIN_EXTRA = {"torch", "onnx", "onnxscript", "sklearn", "scipy", "statsmodels", "matplotlib", "joblib"}
+TRAIN_EXTRA = {"torch", "onnxscript", "sklearn", "scipy", "statsmodels", "matplotlib", "joblib"}
 
 cli = typer.Typer(
     help="Decide what a tutoring system shows a student next, and learn a better policy from the log.",
@@ -49,10 +49,12 @@ def main() -> None:
     try:
         cli()
     except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] not in TRAIN_EXTRA:
+        package, _, part = (error.name or "").partition(".")
+        if package not in TRAIN_EXTRA:
             raise
+        cause = f"the installed {package} lacks {part}" if part else f"{package} is not installed"
         sys.exit(
-            "error: this command needs the train extra; in a checkout, run: "
+            f"error: this command needs the train extra, and {cause}; in a checkout, run: "
             "pip install --constraint constraints.txt '.[train]'"
         )
     except OSError as error:

@@ -16,6 +16,7 @@ from app.tutors.definition import Tutor
 FORMAT = 2
 MANIFEST_FILE = "manifest.json"
 BUNDLE_FILES = (MANIFEST_FILE, "*.onnx")
+LARGEST_BUNDLE = 200_000_000  # bytes
 
 
 class TutorEntry(BaseModel):
@@ -93,6 +94,10 @@ class Bundle:
         if not folder.is_dir():
             raise InvalidInput(f"{folder} is not a bundle: there is no such folder")
         paths = [path for pattern in BUNDLE_FILES for path in folder.glob(pattern)]
+        if not all(path.is_file() for path in paths):
+            raise InvalidInput(f"bundle {folder} is damaged: its graphs and manifest must be plain files")
+        if sum(path.stat().st_size for path in paths) > LARGEST_BUNDLE:
+            raise InvalidInput(f"bundle {folder} is over the limit of {LARGEST_BUNDLE:,} bytes")
         return cls({path.name: path.read_bytes() for path in paths}, f"bundle {folder}")
 
     def write(self, folder: Path) -> None:

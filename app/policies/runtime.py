@@ -11,6 +11,7 @@ import onnxruntime
 from app.columns import LARGEST_NUMBER, NONE, PROBLEM, STEP, STUDENT
 from app.errors import InvalidInput
 from app.policies.bundle import Bundle, graph_file
+from app.policies.graphs import check_graph
 from app.tutors.definition import Tutor
 
 INPUTS = ("features", "memory", "previous_action", "previous_chooser", "level", "allowed")
@@ -33,11 +34,13 @@ class Policy:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         options.log_severity_level = 4
+        options.add_session_config_entry("session.load_model_format", "ONNX")  # the format that is checked
         try:
-            self._session = onnxruntime.InferenceSession(bundle.files[graph_file(tutor.name)], options)
+            check_graph(graph := bundle.files[graph_file(tutor.name)])
+            self._session = onnxruntime.InferenceSession(graph, options)
             self.memory_size = int(self._session.get_inputs()[INPUTS.index("memory")].shape[1])
             self._probe()
-        except Exception as error:  # onnxruntime's errors share no other base
+        except Exception as error:  # the ONNX libraries' errors share no other base
             raise InvalidInput(f"{bundle.source} has an unusable graph for {tutor.name}: {error}") from None
 
     def run(

@@ -63,11 +63,13 @@ def check_serves(connection: Connection, tutor: str, version: str) -> None:
 
 
 def add_policy(connection: Connection, actor: str, bundle: Bundle, *, live: bool = False) -> str:
+    for tutor in bundle.tutors:
+        Policy(bundle, tutor)  # the graph is checked and tried before any lock is taken
     audit.begin_change(connection)
     for tutor in bundle.tutors:
         if tutor.name not in read_tutors(connection):
             add_tutor(connection, actor, tutor)
-        Policy(bundle, read_tutor(connection, tutor.name).definition)
+        read_tutor(connection, tutor.name).definition.check_provides(tutor, bundle.source)
     version, names = bundle.version, [tutor.name for tutor in bundle.tutors]
     if not connection.scalar(select(policies.c.version).where(policies.c.version == version)):
         algorithm = bundle.manifest.algorithm
@@ -80,20 +82,24 @@ def add_policy(connection: Connection, actor: str, bundle: Bundle, *, live: bool
             )
         audit.record(connection, actor, "policy add", version=version)
     for name in names if live else []:
-        promote(connection, actor, name, version)
+        _make_live(connection, actor, name, version)
     return version
 
 
 def promote(connection: Connection, actor: str, tutor: str, version: str) -> str:
     """New episodes get `version`; those under way stay where they are."""
-    audit.begin_change(connection)
     check_serves(connection, tutor, version)
+    audit.begin_change(connection)
+    _make_live(connection, actor, tutor, version)
+    return version
+
+
+def _make_live(connection: Connection, actor: str, tutor: str, version: str) -> None:
     if read_releases(connection)[tutor].live != version:
         connection.execute(
             insert(releases).values(tutor=tutor, version=version, promoted=True, at=clock.now())
         )
         audit.record(connection, actor, "policy promote", tutor=tutor, version=version)
-    return version
 
 
 def roll_back(connection: Connection, actor: str, tutor: str, version: str | None = None) -> str:
