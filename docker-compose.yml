@@ -70,7 +70,7 @@ services:
   migrate:
     <<: *preceptor
     command: [sh, /etc/preceptor/migrate.sh]
-    volumes: ["./docker:/etc/preceptor:ro", "monitor:/var/lib/monitor"]
+    volumes: ["monitor:/var/lib/monitor"]
     depends_on:
       postgres: {condition: service_healthy}
 
@@ -91,12 +91,10 @@ services:
 
   proxy:
     <<: *locked
-    image: nginx:1.28-alpine
-    user: nginx
+    build: {context: ., dockerfile: docker/Dockerfile, target: proxy}
     command: [sh, /etc/preceptor/proxy.sh]
     environment:
       PRECEPTOR_CORS_ORIGINS: ${PRECEPTOR_CORS_ORIGINS:-}
-    volumes: ["./docker:/etc/preceptor:ro"]
     ports: ["${PROXY_ADDRESS:-127.0.0.1:8000}:8080"]
     networks: [front]
     restart: unless-stopped
@@ -108,15 +106,14 @@ services:
 
   prometheus:
     <<: *locked
-    image: prom/prometheus:v3.5.0
-    user: nobody
+    build: {context: ., dockerfile: docker/Dockerfile, target: prometheus}
     entrypoint: [prometheus]
     command:
       - --config.file=/etc/preceptor/prometheus.yml
       - --web.listen-address=0.0.0.0:9090
       - --storage.tsdb.path=/prometheus
       - --storage.tsdb.retention.time=180d
-    volumes: ["./docker:/etc/preceptor:ro", "monitor:/var/lib/monitor:ro", "prometheus:/prometheus"]
+    volumes: ["monitor:/var/lib/monitor:ro", "prometheus:/prometheus"]
     ports: ["${PROMETHEUS_ADDRESS:-127.0.0.1:9090}:9090"]
     networks: [front]
     restart: unless-stopped

@@ -21,9 +21,19 @@ RUN pip install --constraint /constraints.txt "$(echo /wheel/*.whl)[train]"
 USER 10001
 ENTRYPOINT ["preceptor"]
 
+# The settings are copied into the images, since SELinux or a strict umask would make a mount unreadable.
+FROM nginx:1.30-alpine AS proxy
+COPY --chmod=755 docker /etc/preceptor
+USER nginx
+
+FROM prom/prometheus:v3.13.2 AS prometheus
+COPY --chmod=755 docker /etc/preceptor
+USER nobody
+
 FROM base AS service
 COPY --from=wheel /wheel /wheel
 RUN pip install /wheel/*.whl
+COPY --chmod=755 docker /etc/preceptor
 USER 10001
 EXPOSE 8000
 CMD ["preceptor", "serve", "--host", "0.0.0.0"]

@@ -1,5 +1,6 @@
 #!/bin/sh
 # Starts nginx, which cannot read the allowed origins from the environment by itself.
 set -eu
-echo "default \"${PRECEPTOR_CORS_ORIGINS:-}\";" > /tmp/origins.conf
+echo "${PRECEPTOR_CORS_ORIGINS:-}" | tr -s ', \t' '\n' | tr A-Z a-z | sed 's|/$||; /^$/d' | sort -u \
+    | sed 's|.*|"&" $http_origin;|' > /tmp/origins.conf
 exec nginx -e stderr -c /etc/preceptor/nginx.conf

@@ -1,6 +1,6 @@
 """Runs docker-compose.yml without Docker: its own commands, settings and files, on loopback.
 
-Only host names, ports and mounted paths are changed, and a list replaces Docker's name server.
+Only host names, ports and paths are changed, and a list replaces Docker's name server.
 """
 
 import os

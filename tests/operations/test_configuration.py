@@ -56,3 +56,9 @@ def test_every_alert_fires_when_it_should_and_is_documented():
     for alert in re.findall(r"- alert: (\w+)", (ROOT / "docker/alerts.yml").read_text()):
         assert f'alertname="{alert}"' in cases.read_text()
         assert f"`{alert}`" in (ROOT / "docs/operations.md").read_text()
+
+
+def test_no_file_of_the_checkout_is_mounted(services):
+    """A container's user cannot read one under SELinux or a strict umask."""
+    mounts = [str(mount) for service in services.values() for mount in service.get("volumes", [])]
+    assert mounts and not [mount for mount in mounts if str(ROOT) in mount]
