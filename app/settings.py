@@ -2,12 +2,15 @@
 
 import re
 from typing import Annotated, Self
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlencode, urlsplit
 
 from pydantic import Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from app.errors import InvalidInput
+
+ENCODE = "percent-encode any / # ? @ or % in a password"
+BAD_PORT = f"its port is not a number up to 65535; {ENCODE}"
 
 
 class Settings(BaseSettings):
@@ -26,14 +29,20 @@ class Settings(BaseSettings):
     def _is_a_database(cls, url: str) -> str:
         if not re.match(r"sqlite:///(?!:memory:).|postgres(ql)?://", url):
             raise ValueError("it must be sqlite:///FILE or postgresql://USER:PASSWORD@HOST/DATABASE")
-        return _with_valid_port(url)
+        if not url.startswith("sqlite"):
+            _check_postgres(url)
+        return url
 
     @field_validator("redis_url")
     @classmethod
     def _is_redis(cls, url: str | None) -> str | None:
         if url and not url.startswith(("redis://", "rediss://", "unix://")):
-            raise ValueError("it must start with redis://, rediss:// or unix://")
-        return url and _with_valid_port(url)
+            raise ValueError(
+                "it must start with redis://, rediss:// or unix://; Cluster and Sentinel are not supported"
+            )
+        if url:
+            _check_redis(url)
+        return url
 
     @field_validator("cors_origins", mode="before")
     @classmethod
@@ -53,12 +62,44 @@ class Settings(BaseSettings):
             raise InvalidInput(f"PRECEPTOR_{name.upper()}:{reason}") from None
 
 
-def _with_valid_port(url: str) -> str:
+# The libraries' own messages would quote the text, which is often part of a password.
+def _check_postgres(url: str) -> None:
+    from psycopg import ProgrammingError
+    from psycopg.conninfo import conninfo_to_dict
+
     try:
-        _ = urlsplit(url).port
+        given = conninfo_to_dict(url)
+    except ProgrammingError as error:
+        if unknown := re.search(r'invalid URI query parameter: "(\w+)"', str(error)):
+            raise ValueError(
+                f"{unknown[1]} is not a connection parameter of Postgres; "
+                "remove it, or give a server setting as options=-cNAME%3DVALUE"
+            ) from None
+        raise ValueError(f"it is not a valid URL; {ENCODE}") from None
+    if "@" in str(given.get("host", "")).lstrip("@"):
+        raise ValueError(f"its host has an @; {ENCODE}")
+    for port in filter(None, str(given.get("port", "")).split(",")):
+        if not (port.isdecimal() and int(port) <= 65535):
+            raise ValueError(BAD_PORT)
+    if not re.fullmatch(r"-?\d+", str(given.get("connect_timeout", 0))):
+        raise ValueError("its connect_timeout is not a whole number of seconds")
+
+
+def _check_redis(url: str) -> None:
+    from redis import RedisError
+    from redis.asyncio import ConnectionPool
+
+    parts = urlsplit(url)
+    try:
+        _ = parts.port
     except ValueError:
-        # The library's own message would quote the text, which is often part of a password.
-        raise ValueError(
-            "its port is not a number up to 65535; percent-encode any / # or ? in a password"
-        ) from None
-    return url
+        raise ValueError(BAD_PORT) from None
+    for name, values in parse_qs(parts.query).items():
+        try:
+            ConnectionPool.from_url(
+                f"{parts.scheme}://host/0?{urlencode({name: values[0]})}"
+            ).make_connection()
+        except (TypeError, ValueError, RedisError):
+            raise ValueError(
+                f"its parameter {name} is unknown to {parts.scheme}://, or has a bad value"
+            ) from None

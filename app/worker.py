@@ -12,16 +12,19 @@ from app.episodes.batching import Batcher
 from app.episodes.cache import EpisodeCache
 from app.episodes.intake import Intake
 from app.episodes.recorder import Recorder
+from app.monitoring.readiness import Outages, Readiness
 from app.settings import Settings
 from app.storage.audit import POLL_SECONDS
-from app.storage.database import Database
+from app.storage.database import Database, DatabaseFailed
 from app.storage.redis import OptionalRedis
 
 
 class Worker:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.database = Database(settings.database_url, settings.database_timeout)
+        outages = Outages()
+        self.database = Database(settings.database_url, settings.database_timeout, outages.note)
+        self.readiness = Readiness(self.database, outages)
         self.redis = OptionalRedis(settings.redis_url)
         self.catalog = Catalog(self.database)
         self.cache = EpisodeCache(self.redis)
@@ -33,12 +36,14 @@ class Worker:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         started = asyncio.Event()
-        polling = asyncio.create_task(self._poll(started))
+        await self.redis.connect()
+        loops = [asyncio.create_task(loop) for loop in (self._poll(started), self.redis.stay_connected())]
         try:
             await started.wait()
             yield
         finally:
-            polling.cancel()
+            for loop in loops:
+                loop.cancel()
             self._recorder.close()
             await self.redis.close()
             await self.database.close()
@@ -54,9 +59,11 @@ class Worker:
                 if erasures != (erasures := self.catalog.erasures):
                     self.cache.forget_local()
                 await self.catalog.preload()
+            except DatabaseFailed:
+                pass  # its cause is logged already
             except Exception as error:
                 if not failing:
-                    structlog.get_logger().error("polling failed", cause=getattr(error, "cause", str(error)))
+                    structlog.get_logger().error("polling failed", cause=str(error))
                 failing = True
             else:
                 if failing:

@@ -21,14 +21,14 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: The database does not answer, so frontends are showing their defaults.
+          summary: The database takes no writes, so frontends are showing their defaults.
 
       - alert: RedisDown
         expr: min(preceptor_redis_up) == 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Redis does not answer. Decisions are right, but slower.
+          summary: Redis takes no writes. Decisions are right, but slower.
 
       - alert: RequestsFailing
         expr: >

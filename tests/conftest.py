@@ -44,18 +44,17 @@ def cli(tmp_path):
 @pytest.fixture(scope="module", params=["sqlite", "postgres"])
 def deploy(request, tmp_path_factory):
     """Makes deployments on new databases: SQLite alone, or the test Postgres with the test Redis."""
-    import asyncpg
+    import psycopg
 
-    from tests.support.deployments import Deployment, run_async
+    from tests.support.deployments import Deployment
 
     server, redis = (os.environ.get(f"PRECEPTOR_TEST_{name}_URL") for name in ("POSTGRES", "REDIS"))
     if request.param == "postgres" and not (server and redis):
         pytest.skip("PRECEPTOR_TEST_POSTGRES_URL and PRECEPTOR_TEST_REDIS_URL are not set")
 
-    async def execute(statement):
-        connection = await asyncpg.connect(server)
-        await connection.execute(statement)
-        await connection.close()
+    def execute(statement):
+        with psycopg.connect(server, autocommit=True) as connection:
+            connection.execute(statement)
 
     with ExitStack() as stack:
 
@@ -64,8 +63,8 @@ def deploy(request, tmp_path_factory):
             if request.param == "sqlite":
                 return stack.enter_context(Deployment(folder))
             name = f"preceptor_test_{uuid4().hex}"
-            run_async(execute(f"CREATE DATABASE {name}"))
-            stack.callback(lambda: run_async(execute(f"DROP DATABASE {name} WITH (FORCE)")))
+            execute(f"CREATE DATABASE {name}")
+            stack.callback(execute, f"DROP DATABASE {name} WITH (FORCE)")
             return stack.enter_context(
                 Deployment(folder, urlsplit(server)._replace(path=f"/{name}").geturl(), redis)
             )

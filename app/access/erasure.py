@@ -6,13 +6,16 @@ from sqlalchemy import Connection, delete, insert, select
 
 from app import clock
 from app.access.pseudonyms import is_known
+from app.episodes.appending import wait_for_appends
 from app.episodes.cache import cache_key
 from app.episodes.entries import EpisodeKey
-from app.errors import NotFound
+from app.errors import Conflict, NotFound
 from app.settings import Settings
-from app.storage import audit, schema
+from app.storage import audit, schema, sqlite
 from app.storage.database import Database
 from app.storage.redis import OptionalRedis
+
+PURGE_ATTEMPTS = 40
 
 
 async def erase(
@@ -26,12 +29,27 @@ async def erase(
     await database.transact(_bar, actor, pseudonym)
     # A batch that had already looked for the bar has a few database calls left, and then its rows are in.
     await asyncio.sleep(min(2 * settings.database_timeout, 5))
+    await database.transact(wait_for_appends)
     rows = await database.transact(delete_student, pseudonym)
     redis = OptionalRedis(settings.redis_url)
     if rows:
+        await redis.connect()
         await redis.call("DEL", *map(cache_key, set(rows)))
     await redis.close()
+    await purge_deleted_rows(database)
     return len(rows)
+
+
+async def purge_deleted_rows(database: Database) -> None:
+    """SQLite overwrites deleted rows, but its write-ahead log keeps the earlier versions of their pages."""
+    for _ in range(PURGE_ATTEMPTS):
+        if database.is_postgres or await database.transact(sqlite.empty_write_ahead_log):
+            return
+        await asyncio.sleep(0.5)
+    raise Conflict(
+        "the erased rows are deleted, but a long read, such as an export or a backup, keeps them in "
+        "the database's files; repeat this when it has finished"
+    )
 
 
 def _bar(connection: Connection, actor: str, pseudonym: str) -> None:

@@ -1,8 +1,9 @@
 """Episode states, in Redis or else in this process. The log's constraints catch an entry that is stale."""
 
-from collections import OrderedDict
 from collections.abc import Collection, Mapping
 from zlib import crc32
+
+from cachetools import LRUCache
 
 from app.episodes.entries import EpisodeKey
 from app.storage.redis import OptionalRedis
@@ -26,8 +27,7 @@ class EpisodeCache:
     def __init__(self, redis: OptionalRedis) -> None:
         self._redis = redis
         self._staged: dict[EpisodeKey, bytes] = {}
-        self._local: OrderedDict[EpisodeKey, bytes] = OrderedDict()
-        self._local_bytes = 0
+        self._local: LRUCache[EpisodeKey, bytes] = LRUCache(LOCAL_BYTES, _weight)
 
     def stage(self, states: Mapping[EpisodeKey, bytes]) -> None:
         """These are written by the next exchange."""
@@ -39,7 +39,7 @@ class EpisodeCache:
         names = list(map(cache_key, [*staged, *keys]))
         found = await self._redis.call("EVAL", EXCHANGE, len(names), *names, *staged.values())
         if found is None:
-            self._keep(staged)
+            self._local.update(staged)
             found = map(self._local.get, keys)
         elif self._local:
             self.forget_local()
@@ -50,22 +50,14 @@ class EpisodeCache:
             if packed and packed[:4] == _checksum(state := packed[4:])
         }
 
-    def _keep(self, states: Mapping[EpisodeKey, bytes]) -> None:
-        for key, state in states.items():
-            self._local_bytes += _weight(state) - _weight(self._local.pop(key, None))
-            self._local[key] = state
-        while self._local_bytes > LOCAL_BYTES:
-            self._local_bytes -= _weight(self._local.popitem(last=False)[1])
-
     def forget_local(self) -> None:
         self._local.clear()
-        self._local_bytes = 0
 
 
 def _checksum(state: bytes) -> bytes:
     return crc32(state, 1).to_bytes(4)
 
 
-def _weight(state: bytes | None) -> int:
+def _weight(state: bytes) -> int:
     """An entry's size, with about what its key and bookkeeping take."""
-    return len(state) + 400 if state else 0
+    return len(state) + 400

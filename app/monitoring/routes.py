@@ -2,8 +2,9 @@
 
 from contextlib import suppress
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
 from fastapi.responses import PlainTextResponse
+from fastapi.routing import iter_route_contexts
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 from prometheus_client.metrics_core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
@@ -12,6 +13,8 @@ from pydantic import BaseModel
 
 from app.errors import Unavailable
 from app.monitoring.drift import feature_drift
+from app.monitoring.metrics import start_at_zero
+from app.storage.redis import PROBE
 from app.web.dependencies import Scraper, ThisWorker
 
 router = APIRouter(tags=["Monitoring"])
@@ -39,13 +42,13 @@ async def alive() -> Health:
 
 @router.get("/readyz")
 async def ready(worker: ThisWorker) -> Health:
-    """The database answers too. Redis is not needed to serve."""
-    await worker.catalog.refresh()
+    """The log can be written. Redis is not needed to serve."""
+    await worker.readiness.check()
     return Health()
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
-async def metrics(_: Scraper, worker: ThisWorker) -> PlainTextResponse:
+async def metrics(_: Scraper, worker: ThisWorker, request: Request) -> PlainTextResponse:
     """In Prometheus's text format, summed over this server's workers."""
     drift = GaugeMetricFamily(
         "preceptor_feature_drift",
@@ -54,18 +57,24 @@ async def metrics(_: Scraper, worker: ThisWorker) -> PlainTextResponse:
     )
     database_up = False
     with suppress(Unavailable):
-        await worker.catalog.refresh()
+        await worker.readiness.check()
         database_up = True
+        await worker.catalog.refresh()
         for tutor in list(worker.catalog.tutors):
             for feature, distance in (await feature_drift(worker, tutor)).items():
                 drift.add_metric([tutor, feature], distance)
-    gauges = [drift, GaugeMetricFamily("preceptor_database_up", "Whether it answers", database_up)]
+    gauges = [drift, GaugeMetricFamily("preceptor_database_up", "Whether it takes writes", database_up)]
     if worker.settings.redis_url:
         gauges.append(
             GaugeMetricFamily(
-                "preceptor_redis_up", "Whether it answers", bool(await worker.redis.call("PING"))
+                "preceptor_redis_up", "Whether it takes writes", bool(await worker.redis.call(*PROBE))
             )
         )
+    live = {
+        name: (worker.catalog.version_for(name), tutor.actions)
+        for name, tutor in worker.catalog.tutors.items()
+    }
+    start_at_zero(filter(None, (route.path for route in iter_route_contexts(request.app.routes))), live)
     registry = CollectorRegistry()
     MultiProcessCollector(registry)
     registry.register(Gauges(gauges))

@@ -1,31 +1,46 @@
-"""Connects to Postgres or SQLite. SQL is written once, as plain functions of a connection."""
+"""Runs transactions on Postgres or SQLite. SQL is written once, as plain functions of a connection."""
 
 import asyncio
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-import asyncpg
-from sqlalchemy import Connection, Executable, event, exc
-from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
+import psycopg
+from sqlalchemy import Connection, Executable, exc
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from app.errors import Unavailable
+from app.storage import postgres, sqlite
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-# asyncpg raises the last between a server's word that it is shutting down and the connection's end.
-ASYNCPG_FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
-FAILURES = (OSError, exc.DBAPIError, exc.TimeoutError, *ASYNCPG_FAILURES)
+LOCK_SECONDS = 60  # how long work that has no timeout waits for a lock
+NO_ANSWER = "it did not answer in time"
+
+
+class DatabaseFailed(Unavailable):
+    """Callers over HTTP are not told the cause, which may name hosts and accounts."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__("the database is unavailable")
+        self.cause = cause
 
 
 class Database:
-    def __init__(self, url: str, timeout: float) -> None:
-        self.url, self.timeout = url, timeout
+    def __init__(self, url: str, timeout: float, on_failure: Callable[[str], None] = lambda _: None) -> None:
+        self.url, self.timeout, self._on_failure = url, timeout, on_failure
         self.is_postgres = not url.startswith("sqlite")
-        self.engine = self._postgres() if self.is_postgres else _sqlite(Path(url.removeprefix("sqlite:///")))
-        # Postgres commits a lone statement as one transaction, which saves two round trips.
-        self._prompt = self._postgres(isolation_level="AUTOCOMMIT") if self.is_postgres else self.engine
+        # The database gives up before its caller does, so that it says why and no statement is left running.
+        self.time_limits = postgres.time_limits(0.8 * timeout, 0.9 * timeout)
+        # There are two pools, so that long work cannot take the connections that decisions need.
+        if self.is_postgres:
+            self._patient = postgres.create_engine(url, postgres.time_limits(LOCK_SECONDS))
+            self._prompt = postgres.create_engine(url, self.time_limits)
+        else:
+            self._patient = sqlite.create_engine(url, LOCK_SECONDS)
+            self._prompt = sqlite.create_engine(url, 0.8 * timeout)
+        self._running: set[asyncio.Task[Any]] = set()
 
     async def transact(
         self,
@@ -34,80 +49,102 @@ class Database:
         **kwargs: Arguments.kwargs,
     ) -> Result:
         """Run `work` as one transaction, however long it takes."""
-        return await _run(self.engine, work, *args, **kwargs)
+        async with self._transaction(self._patient, atomic=True) as connection:
+            return await connection.run_sync(work, *args, **kwargs)
 
     async def promptly(self, work: Callable[..., Result], *args: Any, atomic: bool = False) -> Result:
         """Run `work` or fail within the timeout. Unless `atomic`, it may write in one statement only."""
-        task = asyncio.ensure_future(_run(self.engine if atomic else self._prompt, work, *args))
-        # Cancelling waits on the server, which may be hung, so the task is left to end by itself.
+        deadline = asyncio.get_running_loop().time() + self.timeout
+
+        async def run() -> Result:
+            async with self._transaction(self._prompt, atomic, deadline) as connection:
+                return await connection.run_sync(work, *args)
+
+        # A late task is left to end by itself, so a connection that was slow to open serves the next caller.
+        self._running.add(task := asyncio.create_task(run()))
+        task.add_done_callback(self._forget)
         await asyncio.wait([task], timeout=self.timeout)
-        if task.done():
-            return task.result()
-        task.cancel()
-        task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
-        raise Unavailable("the database did not answer in time")
+        if not task.done():
+            raise self.failure(TimeoutError())
+        return task.result()
 
-    async def connect(self) -> Any:
-        """A bare connection to Postgres. asyncpg reads the URL, so sslmode and the like work."""
-        connection = await asyncpg.connect(self.url, timeout=5)
-        # A plan is cached for the connection's life, and one made while the log was tiny would scan it all.
-        await connection.execute("SET enable_seqscan = off; SET jit = off")
-        return connection
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._running.remove(task)
+        if not task.cancelled():
+            task.exception()  # or asyncio would log the failure of a task that nobody waits for
 
-    async def _connect_pooled(self) -> Any:
-        connection = await self.connect()
-        # A join that was planned once, on a tiny log, would read all of an index instead.
-        await connection.execute("SET plan_cache_mode = force_custom_plan")
-        return connection
+    @asynccontextmanager
+    async def _transaction(
+        self, engine: AsyncEngine, atomic: bool, deadline: float | None = None
+    ) -> AsyncIterator[AsyncConnection]:
+        loop, alarm = asyncio.get_running_loop(), None
 
-    def _postgres(self, **options: Any) -> AsyncEngine:
-        return create_async_engine(
-            "postgresql+asyncpg://", async_creator=self._connect_pooled, hide_parameters=True, **options
-        )
+        def is_late() -> bool:
+            return deadline is not None and loop.time() >= deadline
+
+        try:
+            async with engine.connect() as connection:
+                if is_late():
+                    raise exc.TimeoutError
+                try:
+                    if self.is_postgres:
+                        driver: Any = (await connection.get_raw_connection()).driver_connection
+                        alarm = deadline and loop.call_at(deadline, postgres.cut, driver)
+                        # Postgres commits a lone statement as one transaction, which saves two round trips.
+                        if atomic or driver.preamble:
+                            await postgres.pipeline(driver, postgres.Statement(b"BEGIN"), *driver.preamble)
+                    await connection.begin()
+                    yield connection
+                    if is_late():
+                        raise exc.TimeoutError
+                    await connection.commit()
+                except BaseException as error:
+                    # After a failover, the next connection may find a server that works.
+                    if is_outage(error) or not connection.in_transaction():
+                        await connection.invalidate()
+                    raise
+                finally:
+                    if alarm:
+                        alarm.cancel()
+        except Exception as error:
+            if not is_outage(error):
+                raise
+            raise self.failure(
+                TimeoutError() if is_late() and self.is_postgres and alarm else error
+            ) from None
+
+    def failure(self, error: Exception) -> DatabaseFailed:
+        """Report an outage's cause, and make the error to raise for it."""
+        error = getattr(error, "orig", None) or error
+        # Postgres's full text may quote a row.
+        summary = error.diag.message_primary if isinstance(error, psycopg.Error) else None
+        cause = summary or " ".join(str(error).split())
+        if isinstance(error, TimeoutError | exc.TimeoutError):
+            cause = NO_ANSWER
+        self._on_failure(cause)
+        return DatabaseFailed(cause)
 
     async def close(self) -> None:
-        await self.engine.dispose()
+        for task in self._running:
+            task.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)
+        await self._patient.dispose()
         await self._prompt.dispose()
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether the database is at fault, and not the statement or the work's own code."""
+    if isinstance(getattr(error, "orig", error), psycopg.errors.InsufficientPrivilege):
+        return True
+    faulty_statement = (
+        *(exc.IntegrityError, exc.DataError, exc.ProgrammingError),
+        *(psycopg.IntegrityError, psycopg.DataError, psycopg.ProgrammingError),
+    )
+    from_database = (exc.DBAPIError, exc.TimeoutError, psycopg.Error)
+    return isinstance(error, from_database) and not isinstance(error, faulty_statement)
 
 
 def in_pages(connection: Connection, query: Executable, size: int = 250) -> Iterator[Any]:
     """A query's rows. Work on a connection runs on the event loop, and gives way to others between pages."""
     for page in connection.execute(query.execution_options(yield_per=size)).partitions():
         yield from page
-
-
-class DatabaseFailed(Unavailable):
-    """Callers over HTTP are not told the cause, which may name hosts and accounts."""
-
-    def __init__(self, cause: Exception) -> None:
-        super().__init__("the database is unavailable")
-        self.cause = str(getattr(cause, "orig", None) or cause) or type(cause).__name__
-
-
-async def _run(engine: AsyncEngine, work: Callable[..., Result], *args: Any, **kwargs: Any) -> Result:
-    try:
-        async with engine.begin() as connection:
-            return await connection.run_sync(work, *args, **kwargs)
-    except (exc.IntegrityError, exc.DataError, exc.ProgrammingError):
-        raise
-    except FAILURES as error:
-        if isinstance(error, OSError) and (error.filename or isinstance(error, BrokenPipeError)):
-            raise  # the work's own file, not the database
-        raise DatabaseFailed(error) from None
-
-
-def _sqlite(path: Path) -> AsyncEngine:
-    if not path.exists():
-        path.touch(mode=0o600)
-    engine = create_async_engine(
-        f"sqlite+aiosqlite:///{path}", connect_args={"timeout": 30}, hide_parameters=True
-    )
-
-    @event.listens_for(engine.sync_engine, "connect")
-    def configure(connection: Any, _: Any) -> None:
-        cursor = connection.cursor()
-        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
-            cursor.execute(f"PRAGMA {pragma}")
-        cursor.close()
-
-    return engine

@@ -13,7 +13,11 @@ if TYPE_CHECKING:
 PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the migrations inside the package; a checkout keeps them beside it.
 MIGRATIONS = PACKAGE / "migrations" if (PACKAGE / "migrations").is_dir() else PACKAGE.parent / "migrations"
-LOCKS = {"postgresql": "SELECT pg_advisory_xact_lock(7072656365)", "sqlite": "BEGIN IMMEDIATE"}
+LOCKS = {
+    # Another process may be in the middle of a long migration.
+    "postgresql": "SET LOCAL lock_timeout = 0; SELECT pg_advisory_xact_lock(7072656365)",
+    "sqlite": "BEGIN IMMEDIATE",
+}
 
 
 def alembic_config(connection: Connection) -> "Config":

@@ -1,7 +1,6 @@
 """Redis, which is never the truth: when it is absent, stopped or hung, callers carry on without it."""
 
 import asyncio
-import time
 from typing import Any
 
 import hiredis
@@ -9,42 +8,62 @@ import structlog
 from redis.asyncio import ConnectionPool
 from redis.exceptions import RedisError
 
-TIMEOUT = 0.15
-REST = 2.0  # seconds without Redis after a failure, so that one that hangs delays few requests
+CALL_SECONDS = 0.3
+CONNECT_SECONDS = 5  # TCP, TLS, the password and the database's number take a round trip or two each
+RETRY_SECONDS = 1
+# Like the real commands, it writes to keys in two slots, so a replica, a cluster or a full server refuses it.
+PROBE = (
+    "EVAL",
+    "for _, key in ipairs(KEYS) do redis.call('SET', key, 1, 'EX', 1) end return 1",
+    *(2, "preceptor:probe:a", "preceptor:probe:b"),
+)
 
 
 class OptionalRedis:
-    """One connection, used directly: the client's pool and retries take longer than a round trip."""
+    """One connection, used directly: the client's pool and retries take longer than a round trip.
+
+    A call never waits for a connection to be opened. `connect` or `stay_connected` does that.
+    """
 
     def __init__(self, url: str | None) -> None:
-        self._connection = (
+        self._connection: Any = (
             ConnectionPool.from_url(url, socket_timeout=None, protocol=2).make_connection() if url else None
         )
         self._turn = asyncio.Lock()
-        self._resting_until = 0.0
-        self._failing = False
+        self._is_usable = False
+        self._last_cause = ""
+
+    async def connect(self) -> None:
+        if self._connection is not None and not self._is_usable:
+            self._is_usable = bool(await self._send(PROBE, CONNECT_SECONDS))
+            if self._is_usable and self._last_cause:
+                structlog.get_logger().info("redis works again")
+                self._last_cause = ""
+
+    async def stay_connected(self) -> None:
+        while True:
+            await asyncio.sleep(RETRY_SECONDS)
+            await self.connect()
 
     async def call(self, *command: Any) -> Any:
         """The command's reply, or None if there is none to be had."""
         async with self._turn:
-            if self._connection is None or (self._failing and time.monotonic() < self._resting_until):
-                return None
-            try:
-                # Either step drops the connection if it is interrupted, so a late reply is never misread.
-                async with asyncio.timeout(TIMEOUT):
-                    await self._connection.send_packed_command(
-                        hiredis.pack_command(command), check_health=False
-                    )
-                    reply = await self._connection.read_response()
-            except (RedisError, OSError) as error:
-                if not self._failing:
-                    structlog.get_logger().warning("carrying on without redis", error=type(error).__name__)
-                self._failing, self._resting_until = True, time.monotonic() + REST
-                await self.close()
-                return None
-            self._failing = False
-            return reply
+            return await self._send(command, CALL_SECONDS) if self._is_usable else None
+
+    async def _send(self, command: tuple[Any, ...], seconds: float) -> Any:
+        try:
+            # Either step drops the connection if it is interrupted, so a late reply is never misread.
+            async with asyncio.timeout(seconds):
+                await self._connection.send_packed_command(hiredis.pack_command(command), check_health=False)
+                return await self._connection.read_response()
+        except (RedisError, OSError) as error:
+            if (cause := f"{type(error).__name__}: {error}") != self._last_cause:
+                structlog.get_logger().warning("carrying on without redis", cause=cause)
+            self._last_cause = cause
+            await self.close()
+            return None
 
     async def close(self) -> None:
+        self._is_usable = False
         if self._connection is not None:
             await self._connection.disconnect(nowait=True)

@@ -9,12 +9,12 @@ from math import inf
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, urlsplit
 
+from psycopg.conninfo import make_conninfo
 from sqlalchemy import Connection, Select, Table, delete, insert, select, update
 from sqlalchemy.exc import ProgrammingError
 
-from app.access.erasure import delete_student
+from app.access.erasure import delete_student, purge_deleted_rows
 from app.errors import InvalidInput, NotFound
 from app.storage import audit, schema
 from app.storage.database import Database, DatabaseFailed
@@ -47,13 +47,14 @@ async def carry_over(database: Database, actor: str, name: str) -> dict[str, int
         raise InvalidInput(f"{name} cannot be read, so nothing was carried over: {cause}") from None
     finally:
         await replaced.close()
-    return await database.transact(_take, actor, tables)
+    counts = await database.transact(_take, actor, tables)
+    await purge_deleted_rows(database)
+    return counts
 
 
 def _beside(database: Database, name: str) -> str:
     if database.is_postgres:
-        url = urlsplit(database.url)
-        return f"{url.scheme}://{url.netloc}/{quote(name)}?{url.query}"
+        return make_conninfo(database.url, dbname=name)
     if not Path(name).is_file():
         raise NotFound(f"there is no file {name}")
     return f"sqlite:///{name}"
