@@ -19,6 +19,7 @@ class Settings(BaseSettings):
     database_url: str = Field("sqlite:///preceptor.db", repr=False)
     redis_url: str | None = Field(None, repr=False)
     database_timeout: float = Field(0.8, gt=0, description="Seconds that a request waits for the database")
+    client_timeout: float = Field(10, gt=0, description="Seconds that a request may stall while it arrives")
     queue_limit: int = Field(2048, gt=0, description="Decisions and events that may wait in one worker")
     key_rate: int = Field(1_500_000, gt=0, description="Requests a minute for one key")
     token_rate: int = Field(600, gt=0, description="Requests a minute for one student's tokens")

@@ -10,7 +10,7 @@ from app.storage.redis import OptionalRedis
 from app.tracking.features import COUNTERS
 
 # A release that lays states out differently must not read another's.
-PREFIX = f"preceptor:episode:1-{crc32(repr(COUNTERS).encode()):x}"
+PREFIX = f"preceptor:episode:2-{crc32(repr(COUNTERS).encode()):x}"
 LOCAL_BYTES = 48_000_000
 # Sets the first keys, one for each argument, and gets the others.
 EXCHANGE = """

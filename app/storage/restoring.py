@@ -25,11 +25,11 @@ CARRIED = [
 ]
 JOURNALS = (schema.releases, schema.audit)  # each database numbers these rows by itself
 # The tables whose rows change. Of two versions of a row, the one that ranks higher is the later.
-RANKS: dict[Table, Callable[[Record], float]] = {
-    schema.keys: lambda key: -(key["expires_at"] or inf),
+RANKS: dict[Table, Callable[[Record], Any]] = {
+    schema.keys: lambda key: (key["revoked"], -(key["expires_at"] or inf)),
     schema.consents: itemgetter("at"),
     schema.studies: lambda study: study["closed_at"] is not None,
-    schema.tutors: lambda tutor: len(tutor["definition"]["features"]),
+    schema.tutors: lambda tutor: (len(tutor["definition"]["features"]), tutor["changed_at"]),
     schema.assignments: lambda one: (one["cohort"] is not None) + (one["pretest"] is not None),
 }
 
