@@ -47,9 +47,10 @@ def write_steps(folder: Path) -> None:
 
 
 def import_log(folder: Path) -> None:
+    state = ["--state", "before"] if "f0" in pyarrow.csv.open_csv(folder / "log.csv").schema.names else []
     with redirect_stdout(None):
         cli(
-            ["import", f"{folder}/log.csv", "--name", "large", "--out", f"{folder}/logs"],
+            ["import", f"{folder}/log.csv", "--name", "large", "--out", f"{folder}/logs", *state],
             standalone_mode=False,
         )
 

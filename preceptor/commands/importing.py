@@ -1,9 +1,12 @@
 """The command that turns a user's log into a dataset."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
+
+from preceptor.commands.tables import Decimal, Delimiter, Encoding, Sheet
 
 commands = typer.Typer()
 
@@ -29,10 +32,13 @@ def import_log(
         Literal["before", "after"] | None,
         typer.Option(help="Whether a row's features were recorded before or after its action."),
     ] = None,
-    features: Annotated[list[str] | None, names("The only columns to use as features.")] = None,
-    ignore: Annotated[list[str] | None, names("Columns to leave out.")] = None,
+    features: Annotated[
+        list[str] | None,
+        names("The columns known before each decision: names, or patterns such as 'Prior*'."),
+    ] = None,
+    ignore: Annotated[list[str] | None, names("Columns to leave out: names or patterns.")] = None,
     keep: Annotated[
-        list[str] | None, names("Columns to use as features though they look like ids or outcomes.")
+        list[str] | None, names("Features that you vouch for, though they look like ids or outcomes.")
     ] = None,
     level: Annotated[str | None, column("problem or step, in a two-level log.")] = None,
     problem: Annotated[str | None, column("The problem's id; forced problems are found by it.")] = None,
@@ -40,6 +46,10 @@ def import_log(
     cohort: Annotated[str | None, column("The semester or class.")] = None,
     condition: Annotated[str | None, column("The study condition.")] = None,
     at: Annotated[str | None, column("When; each student's rows are ordered by it.")] = None,
+    order: Annotated[str | None, column("A counter that orders each student's rows, or breaks ties.")] = None,
+    repeats: Annotated[
+        Literal["drop", "keep"] | None, typer.Option(help="What to do with rows that repeat an earlier one.")
+    ] = None,
     chosen_by: Annotated[str | None, column("policy, student or tutor.")] = None,
     allowed: Annotated[str | None, column("The actions that were open, joined by |.")] = None,
     probability: Annotated[str | None, column("The chance that the chooser had of this action.")] = None,
@@ -59,6 +69,10 @@ def import_log(
         Literal["nlg", "learning_efficiency", "logged"] | None,
         typer.Option(help="By default nlg where both tests are given, or else the logged reward."),
     ] = None,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
     steps: Annotated[
         bool,
         typer.Option(
@@ -69,19 +83,25 @@ def import_log(
     problem_action: Annotated[str | None, column("The action of the step's problem, such as PS.")] = None,
     problem_chosen_by: Annotated[str | None, column("Who chose that action.")] = None,
     problem_probability: Annotated[str | None, column("The chance of that action.")] = None,
-    skills: Annotated[str | None, column("The step's skills, joined by |.")] = None,
+    skills: Annotated[str | None, column("The step's skills, joined by | or ~~.")] = None,
+    skill_separator: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="What joins a step's skills; '' if a cell is one skill."),
+    ] = None,
     correct: Annotated[str | None, column("Whether the first attempt at the step was right.")] = None,
     hints: Annotated[str | None, column("How many hints the step took.")] = None,
     seconds: Annotated[str | None, column("How long the step took.")] = None,
 ) -> None:
     """Turn a tutor's log into a dataset. A column that has a flag's own name needs no flag."""
     from app.columns import COLUMNS, DATASET_FILES, NAMED_POSTTEST
+    from app.errors import InvalidInput
     from app.outputs import check_replaceable
+    from app.tables.options import ReadOptions
     from app.tables.reading import read_table
     from app.tutors.definition import Tutor
     from training.datasets.folder import write_dataset
     from training.importing.decisions import import_decisions
-    from training.importing.request import STEP_COLUMNS, Request
+    from training.importing.request import STEP_COLUMNS, Request, Undecided
     from training.importing.steps import holds_steps, import_steps
     from training.importing.summary import summarize
 
@@ -98,15 +118,40 @@ def import_log(
         state=state,
         reward_kind=reward_kind,
         max_score=max_score,
-        features=_listed(features) or None,
-        keep=_listed(keep),
-        ignore=_listed(ignore),
+        features=features,
+        keep=keep or [],
+        ignore=ignore or [],
+        order=order,
+        repeats=repeats,
+        skill_separator=skill_separator,
     )
-    table = read_table(file, ["student", "action", *columns.values()])
-    imported = (import_steps if holds_steps(table, request) else import_decisions)(table, request)
+    options = ReadOptions(encoding, delimiter, decimal, sheet)
+    table = read_table(file, ["student", "action", *columns.values()], options)
+    try:
+        imported = (import_steps if holds_steps(table, request) else import_decisions)(table, request)
+    except Undecided as error:
+        choices = (f"{when}:\n  {_command(context, changes)}" for when, changes in error.choices.items())
+        raise InvalidInput("\n".join([error.message, *choices])) from None
     write_dataset(imported.tutor, imported.table, out)
     print(*summarize(imported), f"Wrote {out}", sep="\n")
 
 
-def _listed(options: list[str] | None) -> list[str]:
-    return [name.strip() for option in options or [] for name in option.split(",") if name.strip()]
+def _command(context: typer.Context, changes: dict[str, Any]) -> str:
+    """The user's own command with some options changed, quoted for a POSIX shell."""
+    given = dict(context.params)
+    for option, value in changes.items():
+        if isinstance(value, list):
+            # A name with a comma in it is told from a list by having an option to itself.
+            entries = [",".join(name for name in value if "," not in name), *(n for n in value if "," in n)]
+            value = entries if option == "features" else [*(given[option] or ()), *filter(None, entries)]
+        given[option] = value
+    file = str(given.pop("file"))
+    words = ["preceptor", "import", f"./{file}" if file.startswith("-") else file]
+    for option, value in given.items():
+        flag = "--" + option.replace("_", "-")
+        if value is True:
+            words.append(flag)
+        elif value is not None and value is not False:
+            for one in value if isinstance(value, list | tuple) else [value]:
+                words += [flag, str(one)]
+    return shlex.join(words)

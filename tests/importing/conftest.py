@@ -1,10 +1,13 @@
+import shlex
 from itertools import count
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
+from app.errors import InvalidInput
 from preceptor.commands.importing import commands
 from training.datasets.folder import read_dataset
 
@@ -42,3 +45,23 @@ def run_import(tmp_path):
         return read_dataset(out), result.stdout
 
     return run
+
+
+@pytest.fixture
+def refusal(run_import):
+    """Give the message of an import that must be refused, and a function that pastes one of its commands."""
+
+    def refuse(source, *options):
+        with pytest.raises(InvalidInput) as raised:
+            run_import(source, *options)
+        lines = raised.value.message.splitlines()
+        offered = [shlex.split(line)[2:] for line in lines if line.startswith("  preceptor import ")]
+
+        def paste(number=0):
+            words = offered[number]
+            CliRunner().invoke(commands, words, catch_exceptions=False)
+            return read_dataset(Path(words[words.index("--out") + 1]))
+
+        return raised.value.message, paste
+
+    return refuse

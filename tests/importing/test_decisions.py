@@ -5,6 +5,19 @@ import pytest
 from app.errors import InvalidInput
 from app.tutors.definition import Tutor
 
+BEFORE = ("--state", "before")
+
+
+@pytest.fixture
+def run_import(run_import):
+    """These tests say that the features came first, unless they choose them in another way."""
+
+    def run(source, *options):
+        chosen = {"--state", "--features", "--tutor"} & set(map(str, options))
+        return run_import(source, *options, *(() if chosen else BEFORE))
+
+    return run
+
 
 def each_student(values):
     return np.repeat(values, 6)
@@ -14,7 +27,17 @@ def test_the_command_imports_without_torch(cli, log, tmp_path):
     log.rename(columns={"student": "Who", "action": "Shown"}).to_csv(tmp_path / "log.csv", index=False)
     (tmp_path / "torch.py").write_text("raise SystemExit('torch was imported')")
     summary = cli(
-        "import", "log.csv", "--name", "logic", "--student", "who", "--action", "shown", "--out", "logs"
+        "import",
+        "log.csv",
+        "--name",
+        "logic",
+        "--student",
+        "who",
+        "--action",
+        "shown",
+        "--out",
+        "logs",
+        *BEFORE,
     )
     assert "Students: 30" in summary
     assert f"WE {(log['action'] == 'WE').mean():.1%}" in summary
@@ -43,20 +66,27 @@ def test_only_the_state_becomes_features(run_import, log):
     rng = np.random.default_rng(1)
     kept = {"constant": 1, "copy": log["hints"], "Level": log.index % 3, "ruleScore": rng.random(180)}
     kept |= {"age": each_student(rng.integers(18, 22, 30)), "unused": np.nan}
-    outcomes = {name: each_student(rng.random(30)) for name in ("NLG", "learning_gain", "totalTime", "quiz2")}
     others = {
-        "Post Test": each_student(rng.integers(2, 20, 30)),
-        "stepReward": rng.random(180),
         "r": np.where(log["problem"] == "p5", rng.random(180), 0),
         "teacher_id": 3,
-        "login": each_student(rng.permutation(30) + 1000),
+        "classId": log.index % 4,
         "n": np.arange(180),
         "logged": 1.7e9 + 40 * np.arange(180),
         "comment": "fine",
     }
-    dataset, summary = run_import(log.assign(**kept, **outcomes, **others))
+    dataset, summary = run_import(log.assign(**kept, **others))
     assert dataset.tutor.features == ("mastery", "hints", *kept)
-    assert all(name in summary[summary.index("Left out") :] for name in outcomes | others)
+    assert "Left out (id): teacher_id, classId, n" in summary
+    assert "Left out (timestamp): logged" in summary
+    assert "Left out (on last rows alone): r" in summary
+    assert "Left out (text): comment" in summary
+    assert "Fixed for each student: age." in summary
+
+
+def test_the_summary_lists_every_column(run_import, log):
+    many = {f"{kind}{n}": cell for n in range(60) for kind, cell in (("number", n), ("word", "text"))}
+    wide = pd.concat([log, pd.DataFrame(many, log.index)], axis=1)
+    assert set(wide.columns) <= set(run_import(wide)[1].replace(",", " ").split())
 
 
 def test_features_can_be_asked_for(run_import, log):
@@ -93,20 +123,6 @@ def test_tests_that_do_not_fit_never_give_way_to_another_reward(run_import, log)
     np.testing.assert_allclose(run_import(log, "--max-score", 20)[0].episodes["reward"], 0.2 / 0.3**0.5)
     for options in (["--reward", "reward"], ["--reward-kind", "logged"], ["--ignore", "pretest,posttest"]):
         assert set(run_import(log, *options)[0].episodes["reward"]) == {6}
-
-
-def test_an_outcome_under_any_name_is_no_feature(run_import, log):
-    rng = np.random.default_rng(1)
-    pre, post, ability = each_student(rng.random(30)), each_student(rng.random(30)), rng.normal(size=30)
-    log = log.assign(pretest=pre, posttest=post, reward=rng.random(180))
-    others = {
-        "y": (40 * post).round(),
-        "delta": post - pre,
-        "wirkung": (post - pre) / (1 - pre),
-        "cost": -log.groupby("student")["reward"].transform("sum"),
-    }
-    kept = {"prior": 20 * pre, "aptitude": post + 0.2 * each_student(ability)}
-    assert run_import(log.assign(**others, **kept))[0].tutor.features == ("mastery", "hints", *kept)
 
 
 def test_a_result_repeated_on_every_row_counts_once(run_import, log):
@@ -175,17 +191,16 @@ def test_a_two_level_log_shows_its_action_table(run_import, tmp_path):
         ({"p": 0}, ["--probability", "p"], "is not a probability"),
         ({"allowed": "PS"}, [], "the action WE was not open"),
         ({}, ["--reward-kind", "nlg"], "needs --pretest and --posttest"),
-        ({}, ["--max-score", 0], "above 0"),
-        ({}, ["--ignore", "mastery,hints"], "no numeric column"),
+        ({"pretest": 1}, ["--max-score", 0], "above 0"),
+        ({"probability": 50}, [], "is not a probability"),
+        ({"student": ["1.23457E+11", "s1"] * 90}, [], "line 2, column student"),
+        ({"episode": "1.23457E+11"}, [], "line 2, column episode"),
+        ({"problem": "1.23457E+11"}, [], "line 2, column problem"),
+        ({"student": range(180)}, ["--state", "after"], "each episode has one row"),
+        ({}, ["--features", "Prior*"], "matches none"),
         ({}, ["--name", "my tutor"], "name"),
     ],
 )
 def test_bad_input_is_named(run_import, log, change, options, message):
     with pytest.raises(InvalidInput, match=message):
         run_import(log.assign(**change), *options)
-
-
-def test_a_rows_own_result_is_no_feature_unless_the_state_is_named(run_import, log):
-    log["Correct"] = (log["mastery"] > 0.5).astype(int)
-    assert run_import(log)[0].tutor.features == ("mastery",)
-    assert run_import(log, "--state", "after")[0].tutor.features == ("mastery", "hints", "Correct")

@@ -5,6 +5,7 @@ import pytest
 from app.errors import InvalidInput
 
 REFUSED = r"(?s)give away its own action.*--state after.*--state before"
+ALL = ("--features", "*")
 
 
 @pytest.mark.parametrize("trace", ["zero time", "counter", "empty cell", "two columns"])
@@ -17,8 +18,9 @@ def test_a_trace_of_the_rows_own_action_is_refused(run_import, log, trace):
         "two columns": {"x": noise + shown, "y": noise - shown},
     }[trace]
     with pytest.raises(InvalidInput, match=REFUSED):
-        run_import(log.assign(**columns))
-    assert "--state after" in run_import(log.assign(**columns), "--state", "before")[1]
+        run_import(log.assign(**columns), *ALL)
+    vouched = run_import(log.assign(**columns), "--state", "before", "--keep", ",".join(columns))[0]
+    assert set(columns) < set(vouched.tutor.features)
 
 
 @pytest.mark.parametrize("actions", ["abcd", "abcdef"])
@@ -28,13 +30,13 @@ def test_a_trace_that_several_actions_share_is_refused(run_import, actions):
     shown = log["action"].isin(list(actions[::2]))
     watched = shown.groupby(log["student"]).cumsum()
     with pytest.raises(InvalidInput, match=REFUSED):
-        run_import(log.assign(watched=watched))
-    assert "--state" not in run_import(log.assign(watched=watched - shown))[1]
+        run_import(log.assign(watched=watched), *ALL)
+    assert "--state" not in run_import(log.assign(watched=watched - shown), *ALL)[1]
 
 
 def test_a_count_of_earlier_actions_is_no_leak(run_import, log):
     shown = log["action"] == "WE"
-    assert "--state" not in run_import(log.assign(x=shown.groupby(log["student"]).cumsum() - shown))[1]
+    assert "--state" not in run_import(log.assign(x=shown.groupby(log["student"]).cumsum() - shown), *ALL)[1]
 
 
 def test_a_tutor_that_follows_the_state_is_no_leak(run_import):
@@ -44,14 +46,14 @@ def test_a_tutor_that_follows_the_state_is_no_leak(run_import):
     log = log.assign(
         action=np.where(shown, "WE", "PS"), examples=shown.groupby(log["student"]).cumsum() - shown
     )
-    assert len(run_import(log)[0]) == 2000
+    assert len(run_import(log, *ALL)[0]) == 2000
     with pytest.raises(InvalidInput, match=REFUSED):
-        run_import(log.assign(examples=log["examples"] + shown))
+        run_import(log.assign(examples=log["examples"] + shown), *ALL)
 
 
 def test_forced_problems_are_no_leak(run_import, log):
     position = log.index % 6
-    assert not run_import(log.assign(position=position, action=np.where(position < 3, "WE", "PS")))[
+    assert not run_import(log.assign(position=position, action=np.where(position < 3, "WE", "PS")), *ALL)[
         0
     ].free.any()
 
@@ -79,6 +81,6 @@ def test_deep_thought(run_import, real_data):
     assert set(dataset.table["allowed"]) == {"", "PS"}
 
 
-def test_the_cartpole_expert_is_no_leak(run_import, real_data):
-    dataset, _ = run_import(real_data / "cartpole_expert.csv", "--student", "episode")
+def test_the_cartpole_expert_is_no_leak(refusal, real_data):
+    dataset = refusal(real_data / "cartpole_expert.csv", "--student", "episode")[1]()
     assert dataset.tutor.features == ("position", "velocity", "angle", "angular_velocity")

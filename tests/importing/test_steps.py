@@ -9,7 +9,7 @@ STEPS = pd.DataFrame(
     [
         ("p1", "PS", "elicit", "add", 1, 0, 10, 0),
         ("p1", None, "elicit", "add|Bayes", 0, 2, 30, 1),
-        ("p2", "WE", "tell", "bayes", None, None, 5, 2),
+        ("p2", "WE", "tell", " Bayes", None, None, 5, 2),
         ("p3", "FWE", "Tell", "Bayes", None, None, 5, 4),
         ("p3", "FWE", "elicit", "add", 1, 0, 10, 8),
     ],
@@ -68,6 +68,48 @@ def test_without_problem_actions_every_step_is_a_choice(run_import):
     dataset, _ = run_import(STEPS.drop(columns="problem_action"))
     assert len(dataset) == dataset.free.sum() == len(STEPS)
     assert list(dataset.episodes["reward"]) == [15, 15]
+
+
+def with_skills(cells):
+    return STEPS.assign(skills=np.resize(cells, len(STEPS)))
+
+
+@pytest.mark.parametrize(
+    ("cells", "skills"),
+    [
+        (["2_14", "21_4", "214", "2.14"], None),
+        (["Add [negative]", "f'", "solve x", "Solve X"], None),
+        (["P(A|B)", "[Move; {a, b}]"], None),
+        (["[Move; a, b]~~P(A|B)", "add, then carry"], ["[Move; a, b]", "P(A|B)", "add, then carry"]),
+        (["add; carry | borrow, twice", "NA"], ["add; carry", "borrow, twice"]),
+        (["+|-", "-"], ["+", "-"]),
+        (["['add', 'a, b']", "[]"], ["add", "a, b"]),
+    ],
+)
+def test_a_skills_name_is_data(run_import, cells, skills):
+    assert set(run_import(with_skills(cells))[0].tutor.skills) == set(skills or cells)
+
+
+@pytest.mark.parametrize(
+    ("cell", "parts"),
+    [("add, carry", {"add", "carry"}), ("a;b", {"a", "b"}), ("a|b~~c", {"a", "b~~c"}), ("|x|", {"x"})],
+)
+def test_a_separator_in_doubt_is_asked_for(refusal, cell, parts):
+    _, paste = refusal(with_skills([cell]))
+    assert set(paste(0).tutor.skills) == parts
+    assert paste(-1).tutor.skills == (cell,)
+
+
+def test_doubled_steps_are_tracked_once(refusal):
+    steps = STEPS.assign(at=1.7e9 + STEPS.index)
+    rows = first_student(refusal(pd.concat([steps, steps]))[1]())
+    assert list(rows["nSteps"]) == [0, 0, 1, 2, 2, 3, 3, 4]
+
+
+def test_a_counters_gaps_are_no_breaks(run_import):
+    rows = first_student(run_import(STEPS.assign(n=5_000_000 + 9000 * STEPS.index)[::-1], "--at", "n")[0])
+    assert list(rows["nSteps"]) == [0, 0, 1, 2, 2, 3, 3, 4]
+    assert set(rows["nBreaks"]) == {0}
 
 
 @pytest.mark.parametrize(

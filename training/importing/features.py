@@ -1,152 +1,108 @@
-"""Decides which of a table's other columns describe the student's state."""
+"""Reads the columns that could describe the student's state, and picks those that the user asked for."""
 
 import re
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from app.columns import NAMED_POSTTEST, kind_of
+from app.columns import kind_of
 from app.errors import InvalidInput, some
-from app.tables.spelling import plain
 from app.tables.table import Table
+from training.importing.ordering import is_row_number, is_unix_time
+from training.importing.patterns import select
 from training.importing.request import Request
 from training.importing.roles import Roles
 
-# Matched against a name's words, in lower case with a space between them.
-OUTCOME = re.compile(
-    r"reward|(pre|post) ?(test|score)|\bnlg\b|\bgains?\b|learning ?(gain|efficiency)|outcome"
-    r"|training ?(time|min|hour|sec|dur)|final ?(score|grade|mark|exam)"
-    r"|^(test |exam )?(score|grade|return|pre|post)$"
-)
-# Fair names for a running measure, but an outcome where a student has one value throughout.
-SUMMARY = re.compile(
-    r"score|test|exam|quiz|grade(?! ?level)|marks?\b|\bpre\b|post|final|total|result|pass|return|efficien"
-    r"|time|minutes|\bmins?\b|hours|duration|finish|complet|drop"
-)
-# Unless --state says otherwise, a yes or no under such a name is the row's own result, and so is its effort.
-RESULT = re.compile(r"^(is |was )?(correct|success|solved)$")
-EFFORT = re.compile(r"^(seconds|hints|attempts|duration|(response )?time( taken| spent)?)$")
-ID = re.compile(
-    r"\b(id|uuid|guid)$|^id\b|^(student|user|anon|problem|item|session|class|course|school|teacher|row|record)"
-    r" ?(id|no|number|code|key)?$|^(index|section|unnamed( \d+)?|column \d+|index level \d+)$"
-)
-TIMESTAMP = re.compile(r"time ?stamp|date ?time|^(ts|date|epoch)$|\b(date|at)$")
-MANY_STUDENTS, ENOUGH_EPISODES = 20, 2000
-SAME_ORDER = 0.98  # a rank correlation that nothing known beforehand has with an outcome
 SUFFIX = "_feature"
+ID = re.compile(r"(^|[\W_])(?i:id)$|[a-z](Id|ID)$")
+# Under these names, contents that do not fit the dataset's column are still known before the action.
+KNOWN_BEFORE = ("level", "pretest")
 
 
-def read_features(
-    table: Table, roles: Roles, request: Request
-) -> tuple[dict[str, np.ndarray], dict[str, str]]:
-    """Each feature's values in the order of `roles.rows`, and the reason for each column left out."""
-    ignored = {table.find(name) for name in request.ignore}
-    wanted = _wanted(table, request)
-    asked = {*(wanted or ()), *map(table.find, request.keep)}
-    if both := sorted(asked & ignored):
+@dataclass(frozen=True)
+class Candidates:
+    """Everything is keyed by the file's own column names, and values are in the order of `Roles.rows`."""
+
+    values: dict[str, np.ndarray]  # every numeric column, since one that is left out may expose another
+    chosen: dict[str, str]  # -> the feature's name
+    named: set[str]  # listed one by one, by the user or the tutor's definition
+    vouched: set[str]
+    left_out: dict[str, str]  # -> why
+
+
+def read_candidates(table: Table, roles: Roles, request: Request) -> Candidates:
+    others = [column for column in table.columns if column not in roles.sources.values()]
+    ignored, ignored_by_name = select(table, request.ignore, others)
+    vouched, vouched_by_name = select(table, request.keep, others)
+    if request.tutor:
+        names = _tutors_columns(table, request.tutor.features)
+        wanted, named = list(names), set(names)
+        if strangers := sorted(vouched_by_name - named):
+            raise InvalidInput(f"--keep names {some(strangers)}, which --tutor does not list as a feature")
+        vouched = [column for column in vouched if column in named]
+    else:
+        names = {}
+        wanted, named = select(table, request.features or [], others)
+    named |= vouched_by_name
+    if both := sorted(named & ignored_by_name):
         raise InvalidInput(f"{some(both)} cannot be both a feature and ignored")
-    results = set() if request.state else _own_results(table)
-    features, left_out, outcomes = {}, {}, _outcomes(roles)
-    for column in dict.fromkeys([*(wanted or ()), *table.columns]):
-        if column not in asked:
-            if column in roles.sources.values():
-                continue
-            reason = "ignored" if column in ignored else "not asked for" if wanted is not None else None
-            reason = reason or ("outcome" if column in results else None)
-            if reason := reason or _unfit_by_name(table, column, roles):
-                left_out[column] = reason
-                continue
-        values = table.numbers(column).to_numpy()[roles.rows.index]
-        if column not in asked and (reason := _unfit_by_values(column, values, roles, outcomes)):
+    listed = request.tutor is not None or request.features is not None
+
+    values, chosen, left_out = {}, {}, {}
+    last = ~pd.Series(roles.episode).duplicated(keep="last").to_numpy()
+    for column in dict.fromkeys([*wanted, *others, *vouched]):
+        reason = None
+        if column not in named and column in ignored:
+            reason = "ignored"
+        elif listed and column not in wanted and column not in vouched:
+            reason = "not asked for"
+        try:
+            if column in named or table.is_numeric(column):
+                values[column] = table.numbers(column).to_numpy()[roles.rows.index]
+            else:
+                reason = reason or roles.unfit.get(column, "text")
+        except InvalidInput as error:
+            if column in named or (request.chooses_features and not reason):
+                raise
+            reason = reason or error.message.removeprefix(f"{table.source}, ")
+        if not reason and column not in named and column not in vouched:
+            if column in roles.unfit and column not in map(table.get, KNOWN_BEFORE):
+                reason = roles.unfit[column]
+            else:
+                reason = _no_measurement(column, values[column], last)
+        if reason:
             left_out[column] = reason
         else:
-            features[(wanted or {}).get(column) or _feature_name(column)] = values
-    return features, left_out
+            chosen[column] = names.get(column) or (column + SUFFIX if kind_of(column) else column)
+    return Candidates(values, chosen, named, set(vouched), left_out)
 
 
-def is_trait(values: np.ndarray, episode: np.ndarray) -> bool:
-    """Whether a column differs between students, but has one value throughout each episode."""
-    known = ~np.isnan(values)
-    values, episode, each = values[known], episode[known], np.full(episode.max() + 1, np.nan)
-    each[episode] = values
-    return bool(len(each) < len(known) and (each[episode] == values).all() and (values != values[:1]).any())
+def describe_left_out(left_out: dict[str, str]) -> list[str]:
+    return [
+        f"Left out ({reason}): {', '.join(column for column, why in left_out.items() if why == reason)}"
+        for reason in dict.fromkeys(left_out.values())
+    ]
 
 
-def _wanted(table: Table, request: Request) -> dict[str, str] | None:
-    """The file's column for each feature, where the user or the tutor's definition has listed them."""
-    if request.tutor is None:
-        return None if request.features is None else dict.fromkeys(map(table.find, request.features), "")
-    found = {name: table.get(name) or table.get(name.removesuffix(SUFFIX)) for name in request.tutor.features}
+def varies(values: np.ndarray) -> bool:
+    return bool(np.fmin.reduce(values) < np.fmax.reduce(values))
+
+
+def _tutors_columns(table: Table, features: tuple[str, ...]) -> dict[str, str]:
+    found = {name: table.get(name) or table.get(name.removesuffix(SUFFIX)) for name in features}
     if missing := [name for name, column in found.items() if column is None]:
         raise InvalidInput(f"{table.source} has no column for these features of the tutor: {some(missing)}")
     return {column: name for name, column in found.items() if column}
 
 
-def _feature_name(column: str) -> str:
-    return column + SUFFIX if kind_of(column) else column
-
-
-def _words(column: str) -> str:
-    return " ".join(re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column))).lower()
-
-
-def _own_results(table: Table) -> set[str]:
-    named = [column for column in table.columns if RESULT.search(_words(column)) and table.is_numeric(column)]
-    if flags := {column for column in named if table.numbers(column).dropna().isin([0, 1]).all()}:
-        return flags | {column for column in table.columns if EFFORT.search(_words(column))}
-    return set()
-
-
-def _outcomes(roles: Roles) -> pd.DataFrame:
-    """Each episode's pretest, and then its outcomes in the forms that a column might restate."""
-    named = [column for column in roles.rows if column.startswith(NAMED_POSTTEST)]
-    rows = roles.rows.reindex(columns=["pretest", "posttest", *named, "training_minutes", "reward"])
-    episodes = rows.astype("float64").groupby(roles.episode)
-    each = episodes.first().assign(reward=episodes["reward"].sum(min_count=1))
-    gain, room = each["posttest"] - each["pretest"], (1 - each["pretest"]).where(each["pretest"] < 1)
-    minutes = each["training_minutes"].where(each["training_minutes"] > 0)
-    return each.assign(gain=gain, nlg=gain / room**0.5, share=gain / room, efficiency=gain / minutes)
-
-
-def _restates(outcomes: pd.DataFrame, values: np.ndarray, episode: np.ndarray) -> bool:
-    """Whether a column orders the episodes as an outcome does, and more closely than as the pretest does."""
-    both = outcomes.assign(own=pd.Series(values).groupby(episode).first()).dropna(subset="own")
-    both = both.iloc[:: len(both) // ENOUGH_EPISODES + 1]
-    likeness = both.corr("spearman", MANY_STUDENTS)["own"].drop("own").abs().fillna(0)
-    return bool(likeness.max() >= SAME_ORDER and likeness.idxmax() != "pretest")
-
-
-def _unfit_by_name(table: Table, column: str, roles: Roles) -> str | None:
-    # A numeric "level" is the curriculum's, and as good a feature as any.
-    if column in roles.unfit and plain(column) != "level":
-        return roles.unfit[column]
-    for pattern, reason in ((ID, "id"), (OUTCOME, "outcome"), (TIMESTAMP, "timestamp")):
-        if pattern.search(_words(column)):
-            return reason
-    return None if table.is_numeric(column) else "text"
-
-
-def _unfit_by_values(column: str, values: np.ndarray, roles: Roles, outcomes: pd.DataFrame) -> str | None:
-    known = ~np.isnan(values)
-    if not known.any() or (low := values[known].min()) == (high := values[known].max()):
-        return None
-    if any(low > 9e8 * unit and high < 2.5e9 * unit for unit in (1, 1000)):
-        return "timestamp"
-    episodes = roles.episode.max() + 1
-    whole = known.all() and high - low >= episodes - 1 and (values == np.round(values)).all()
-    if whole and high - low + 1 == len(values) > 2 * MANY_STUDENTS and pd.Series(values).is_unique:
+def _no_measurement(column: str, values: np.ndarray, last: np.ndarray) -> str | None:
+    """Why a numeric column measures nothing about a student's state, if it does not."""
+    if ID.search(column) or is_row_number(values):
         return "id"
-    last = ~pd.Series(roles.episode).duplicated(keep="last").to_numpy()
-    if (
-        len(values) > 2 * episodes
-        and (known & (values != 0) & last).sum() > episodes / 2
-        and not np.nan_to_num(values[~last]).any()
-    ):
-        return "outcome"  # written on a student's last row alone
-    if is_trait(values, roles.episode):
-        if SUMMARY.search(_words(column)) or _restates(outcomes, values, roles.episode):
-            return "outcome"
-        if whole and len(np.unique(values)) == roles.rows["student"].nunique() >= MANY_STUDENTS:
-            return "id"
-    copied = "reward" in roles.rows and np.array_equal(values, roles.rows["reward"], equal_nan=True)
-    return "outcome" if copied else None
+    if is_unix_time(values):
+        return "timestamp"
+    written = np.nan_to_num(values) != 0
+    if len(values) > 2 * last.sum() and written.sum() > last.sum() / 2 and not written[~last].any():
+        return "on last rows alone"
+    return None

@@ -29,6 +29,9 @@ class Leak(NamedTuple):
     def gives_away(self) -> bool:
         return self.auc >= GIVEN_AWAY and not self.explained
 
+    def describe(self) -> str:
+        return f"(AUC {self.auc:.2f} for {self.action}; {self.column} tells most)"
+
 
 def find_leak(
     features: dict[str, np.ndarray], action: np.ndarray, episode: np.ndarray, groups: list[np.ndarray]

@@ -1,7 +1,7 @@
 """What a user asks of an import."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from app.columns import Kind
 from app.errors import InvalidInput
@@ -28,17 +28,30 @@ class Request:
     state: Literal["before", "after"] | None = None
     reward_kind: Literal["nlg", "learning_efficiency", "logged"] | None = None
     max_score: float | None = None
-    features: list[str] | None = None
+    features: list[str] | None = None  # here and below: names, patterns, or lists of them with commas
     keep: list[str] = field(default_factory=list)
     ignore: list[str] = field(default_factory=list)
+    order: str | None = None  # a column of numbers that orders the rows
+    repeats: Literal["drop", "keep"] | None = None
+    skill_separator: str | None = None  # empty where a cell is one skill
+
+    @property
+    def chooses_features(self) -> bool:
+        return self.features is not None or self.state is not None or self.tutor is not None
 
     def __post_init__(self) -> None:
         if not (self.name or self.tutor):
             raise InvalidInput("name the tutor with --name, or give its definition with --tutor")
-        if self.tutor and (self.features or self.keep):
-            raise InvalidInput("--tutor lists the features already; leave out --features and --keep")
-        if self.max_score is not None and not 0 < self.max_score < float("inf"):
-            raise InvalidInput(f"--max-score must be a number above 0, not {self.max_score:g}")
+        if self.tutor and self.features is not None:
+            raise InvalidInput("--tutor lists the features already; leave out --features")
+
+
+class Undecided(InvalidInput):
+    """The file can be read in several ways. Each choice maps a condition to the options that it calls for."""
+
+    def __init__(self, message: str, choices: dict[str, dict[str, Any]]) -> None:
+        super().__init__(message)
+        self.choices = choices
 
 
 def flag(column: str) -> str:

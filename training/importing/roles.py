@@ -9,14 +9,18 @@ import pandas as pd
 
 from app.columns import CHOOSERS, COLUMNS, LEVELS, NAMED_POSTTEST, kind_of
 from app.errors import InvalidInput
+from app.tables.marks import read_marks
 from app.tables.spelling import plain, spelled_like
 from app.tables.table import Table
+from training.importing.ordering import check_file_order, is_counter, repeated_rows, sort_order, unused_clocks
+from training.importing.patterns import is_pattern, split_names
 from training.importing.request import STEP_COLUMNS, Request, flag
 
-# Going on without one of these would quietly lose the outcome, the order or the students' own choices.
-MUST_FIT = ("student", "action", "reward", "at", "chosen_by")
+# Going on without one of these would quietly lose the outcome, the order, or how the actions were chosen.
+MUST_FIT = ("student", "episode", "problem", "action", "reward", "at", "chosen_by", "probability", "allowed")
+# Listing one of these as a feature does not take it from its role, which would change the reward.
+NEVER_CLAIMED = ("pretest", "posttest", "reward")
 TESTS = ("pretest", "posttest")
-FEWEST_MARKS = 5  # on a test of this many marks, somebody scores more than one
 PER_EPISODE = ("pretest", "posttest", "training_minutes", "finished", "episode_in_progress")
 
 
@@ -28,6 +32,7 @@ class Roles:
     episode: np.ndarray
     sources: dict[str, str]  # dataset column -> the file's column
     unfit: dict[str, str]  # a file's column with a dataset column's name but other contents -> why
+    notes: list[str]
 
 
 def read_roles(
@@ -37,9 +42,12 @@ def read_roles(
     sources = {role: table.find(name) for role, name in request.columns.items()}
     if not len(table):
         raise InvalidInput(f"{table.source} has a header but no rows")
-    claimed = [*request.ignore, *request.keep, *(request.features or [])]
-    taken = {*sources.values(), *map(table.find, claimed)}
-    taken |= {table.get(name) or "" for name in (request.tutor.features if request.tutor else ())}
+    ignored = _named(table, request.ignore)
+    claimed = _named(table, [*request.keep, *(request.features or [])])
+    claimed |= {table.get(name) or "" for name in (request.tutor.features if request.tutor else ())}
+    taken = {*sources.values(), *ignored, *(claimed - set(map(table.get, NEVER_CLAIMED)))}
+    counter = table.find(request.order) if request.order else None
+    taken.add(counter or "")
     namesakes = {role: table.get(role) for role in [*COLUMNS, *more] if role not in sources}
     for column in table.columns:
         if named := re.fullmatch(r"(?i)post[ _-]?test[ _-](.+)", column):
@@ -49,6 +57,10 @@ def read_roles(
         if role not in offered:
             raise InvalidInput(f"name the column that holds the {role}, with {flag(role)}")
 
+    notes = []
+    if "at" in offered and not counter and is_counter(table, offered["at"]):
+        counter = offered.pop("at")
+        notes.append(f"Column {counter} holds a counter, so it orders the rows and gives them no times.")
     actions = actions or (request.tutor.action_names if request.tutor else None)
     rows, unfit = pd.DataFrame(index=range(len(table))), {}
     needed = {*sources, *MUST_FIT, *more, *(TESTS if _needs_tests(request, offered) else ())}
@@ -68,13 +80,28 @@ def read_roles(
             "a policy is learned from some students and tested on others"
         )
     episode = episode_numbers(rows)
-    order = _time_order(rows, episode)
-    return Roles(rows.iloc[order], episode[order], offered, unfit)
+    keys = rows.filter(["at"])
+    if counter:
+        keys, offered = keys.assign(order=table.numbers(counter)), offered | {"order": counter}
+    unused = [column for column in table.columns if column not in {*offered.values(), *ignored}]
+    clocks = {} if len(keys.columns) else unused_clocks(table, unused)
+    moments = [*(keys[name] for name in keys), *clocks.values()]
+    repeats = repeated_rows(table, rows.assign(**keys), unused, moments, request)
+    if repeats.any():
+        notes.append(f"Dropped {repeats.sum():,} rows that repeat an earlier one.")
+    check_file_order(table, {name: times[~repeats] for name, times in clocks.items()}, episode[~repeats])
+    order = np.flatnonzero(~repeats)[sort_order(keys[~repeats], episode[~repeats])]
+    return Roles(rows.iloc[order], episode[order], offered, unfit, notes)
+
+
+def _named(table: Table, entries: list[str]) -> set[str]:
+    """The columns that entries name outright. A pattern never takes a column from its role."""
+    return {table.find(name) for name in split_names(table, entries) if not is_pattern(table, name)}
 
 
 def _needs_tests(request: Request, offered: Collection[str]) -> bool:
     """Whether the user asked for tests, or they would be the reward if they fitted."""
-    if request.max_score or any(role in request.columns for role in TESTS):
+    if request.max_score is not None or any(role in request.columns for role in TESTS):
         return True
     if kind := request.reward_kind or (request.tutor and request.tutor.reward):
         return kind != "logged"
@@ -100,6 +127,10 @@ def _read(
 ) -> pd.Series:
     if role == "student":
         values = table.ids(name)
+    elif role in ("episode", "problem"):
+        values = table.ids(name).where(table.text(name).notna())
+    elif role == "skills":
+        values = table.strings(name)
     elif role == "action":
         values = table.words(name, actions)
     elif role == "level" or role.endswith("chosen_by"):
@@ -107,13 +138,7 @@ def _read(
     elif role == "allowed":
         values = _allowed(table, name, list(actions or earlier["action"].unique()))
     elif role.startswith(("pretest", "posttest")):
-        values = table.numbers(name, max_score or 1)
-        fix = "" if max_score else "; give the tests' full marks with --max-score"
-        table.refuse(name, (values < 0) | (values > 1), f"is outside 0 to {max_score or 1:g}{fix}")
-        if max_score and max_score >= FEWEST_MARKS and 0 < values.max() <= 1 / max_score:
-            raise InvalidInput(
-                f"column {name} has no score above 1, so it is not out of {max_score:g}; check --max-score"
-            )
+        values = read_marks(table, name, max_score)
     else:
         values = table.parse(name, kind_of(role) or STEP_COLUMNS[role])
 
@@ -138,12 +163,3 @@ def _allowed(table: Table, name: str, actions: list[str]) -> pd.Series:
 
     cells = table.text(name)
     return cells.map({cell: respelled(cell) for cell in cells.dropna().unique()}).astype("str")
-
-
-def _time_order(rows: pd.DataFrame, episode: np.ndarray) -> np.ndarray:
-    """The file's order, unless an episode's times run against it. An undated row keeps its neighbour."""
-    if "at" in rows:
-        at = rows["at"].groupby(episode).ffill().groupby(episode).bfill()
-        if (at.groupby(episode).diff() < pd.Timedelta(0)).any():
-            return np.lexsort((at.dt.tz_localize(None).to_numpy(), episode))
-    return np.arange(len(rows))

@@ -1,14 +1,12 @@
 """Turns a table of raw steps into a tracked tutor's decisions, through the tracker that the service uses."""
 
-import re
-
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from app.columns import LEVELS, STEP
-from app.errors import InvalidInput
-from app.tables.spelling import NO_LABEL, plain
+from app.errors import InvalidInput, some
+from app.tables.spelling import plain
 from app.tables.table import Table
 from app.tracking.offline import opens_problem, track
 from app.tracking.steps import Steps, problem_keys, skill_positions
@@ -16,6 +14,7 @@ from app.tutors.definition import Tutor
 from training.importing.decisions import Imported, check_rows, count_reward_once
 from training.importing.request import STEP_COLUMNS, Request
 from training.importing.roles import Roles, read_roles
+from training.importing.skills import skill_lists
 from training.importing.tutors import define_tutor
 
 KINDS = ("elicit", "tell")
@@ -27,9 +26,13 @@ OF_THE_STEP = ["allowed", "probability", "policy", "reward", "result_correct", "
 
 def holds_steps(table: Table, request: Request) -> bool:
     """Whether the user said so, or else the table looks it."""
-    if request.steps or any(role in request.columns for role in STEP_COLUMNS):
+    if (
+        request.steps
+        or request.skill_separator is not None
+        or any(role in request.columns for role in STEP_COLUMNS)
+    ):
         return True
-    if request.state or request.features or request.keep or "level" in request.columns:
+    if request.state or request.features is not None or request.keep or "level" in request.columns:
         return False
     if tutor := request.tutor:
         return tutor.skills is not None and not all(map(table.get, tutor.features))
@@ -40,7 +43,7 @@ def holds_steps(table: Table, request: Request) -> bool:
 
 
 def import_steps(table: Table, request: Request) -> Imported:
-    if request.state or request.features or request.keep or "level" in request.columns:
+    if request.state or request.features is not None or request.keep or "level" in request.columns:
         raise InvalidInput("--state, --features, --keep and --level do not apply to a table of raw steps")
     if request.tutor and request.tutor.skills is None:
         raise InvalidInput(f"tutor {request.tutor.name} lists no skills, so its features are not tracked")
@@ -54,7 +57,7 @@ def import_steps(table: Table, request: Request) -> Imported:
     under = _problem_actions(table, roles, request.tutor, opens)
     # One problem twice in a row, say as WE and then as PS, was two decisions.
     opens |= (under != under.groupby(episode).shift()).to_numpy()
-    codes, lists = _skill_lists(raw.get("skills", pd.Series("", raw.index)), request.tutor)
+    codes, lists = skill_lists(raw.get("skills", pd.Series("", raw.index)), request)
 
     seen = raw["action"].groupby(under).unique()
     fields = {
@@ -62,7 +65,7 @@ def import_steps(table: Table, request: Request) -> Imported:
         "actions": {name: list(seen[name]) for name in seen.index},
     }
     tutor = define_tutor(request, raw, fields)
-    notes = count_reward_once(raw, episode)
+    notes = roles.notes + count_reward_once(raw, episode)
     correct, hints, seconds = (
         raw.reindex(columns=["correct", "hints", "seconds"]).astype("float64").to_numpy().T
     )
@@ -91,7 +94,10 @@ def import_steps(table: Table, request: Request) -> Imported:
         name: "features come from the tracker" for name in table.columns if name not in roles.sources.values()
     }
     left_out |= roles.unfit
-    notes.append(f"Features were tracked over {len(table):,} steps and {len(tutor.skills or ()):,} skills.")
+    skills = list(tutor.skills or ())
+    notes.append(f"Features were tracked over {len(episode):,} steps and {len(skills):,} skills.")
+    if skills:
+        notes.append(f"Skills: {some([repr(name) for name in skills])}")
     return Imported(tutor, whole, checked, roles.sources, left_out, notes)
 
 
@@ -100,33 +106,14 @@ def _problem_actions(table: Table, roles: Roles, tutor: Tutor | None, opens: np.
     if "problem_action" not in roles.sources:
         if tutor and len(tutor.actions) > 1:
             raise InvalidInput("name the column that holds each problem's action, with --problem-action")
-        return pd.Series(next(iter(tutor.actions)) if tutor else ANY_STEP, range(len(table)), dtype="str")
+        return pd.Series(next(iter(tutor.actions)) if tutor else ANY_STEP, range(len(opens)), dtype="str")
     column, origin = roles.sources["problem_action"], roles.rows.index
     written = table.words(column, list(tutor.actions) if tutor else None)[origin].reset_index(drop=True)
     visit = pd.Series(np.where(opens, np.arange(len(opens)), np.nan)).groupby(roles.episode).ffill()
     under = written.groupby(visit).ffill()
-    table.refuse(column, under.isna().set_axis(origin).sort_index(), "leaves this problem with no action")
+    missing = under.isna().set_axis(origin).reindex(range(len(table)), fill_value=False)
+    table.refuse(column, missing, "leaves this problem with no action")
     return under
-
-
-def _skill_lists(cells: pd.Series, tutor: Tutor | None) -> tuple[np.ndarray, list[list[str]]]:
-    """The distinct lists of skills, each skill in one spelling, and which list each step has."""
-    codes, distinct = pd.factorize(cells.fillna(""))
-    known = (tutor.skills if tutor else None) or ()
-    # A comma can be part of a skill's name, so it parts skills only where nothing else does.
-    separator = r"\||~~|;" if distinct.str.contains(r"\||~~|;").any() else ","
-    spelling = {plain(name): name for name in known}
-    lists = []
-    for cell in distinct:
-        names = [cell] if cell in known else [name.strip(" []'\"") for name in re.split(separator, cell)]
-        lists.append(
-            [
-                n if n in known else spelling.setdefault(plain(n), n)
-                for n in names
-                if n.lower() not in NO_LABEL
-            ]
-        )
-    return codes, lists
 
 
 def _decisions(

@@ -3,6 +3,7 @@
 from app.columns import LEVELS, PROBLEM
 from app.errors import some
 from training.importing.decisions import Imported
+from training.importing.features import describe_left_out
 
 MOST_NAMES = 12
 
@@ -24,12 +25,10 @@ def summarize(imported: Imported) -> list[str]:
     lines += [_forced(imported), _reward(imported)]
     used = (role if role == column else f"{role} = {column}" for role, column in imported.sources.items())
     lines.append(f"Columns used: {', '.join(used)}")
-    lines.append(f"Features ({len(tutor.features)}): {some(list(tutor.features), MOST_NAMES) or 'none'}")
-    for reason in dict.fromkeys(imported.left_out.values()):
-        columns = [column for column, why in imported.left_out.items() if why == reason]
-        lines.append(f"Left out ({reason}): {some(columns, 4 * MOST_NAMES)}")
-    if not imported.left_out:
-        lines.append("Left out: nothing")
+    # Tracked features are no columns of the file, so a few of them will do.
+    features = some(list(tutor.features), len(tutor.features) if tutor.skills is None else MOST_NAMES)
+    lines.append(f"Features ({len(tutor.features)}): {features or 'none'}")
+    lines += describe_left_out(imported.left_out) or ["Left out: nothing"]
     return lines + imported.notes
 
 
