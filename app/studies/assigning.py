@@ -1,7 +1,7 @@
 """Stratified block randomisation. A student's condition, once written, never changes."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -28,9 +28,10 @@ def enrol(connection: Connection, name: str, newcomers: Sequence[Newcomer]) -> d
     if not connection.execute(update(studies).where(*still_open).values(closed_at=None)).rowcount:
         return {}
     study, own = read_study(connection, name), assignments.c.study == name
-    asked = assignments.c.student.in_([newcomer.student for newcomer in newcomers])
-    known = connection.execute(select(assignments.c.student, assignments.c.condition).where(own, asked))
-    conditions = dict(known.all())
+    wanted = {name for newcomer in newcomers for name in (newcomer.student, *newcomer.spellings)}
+    query = select(assignments).where(own, assignments.c.student.in_(wanted))
+    known = {row.student: row for row in connection.execute(query)}
+    conditions = {student: row.condition for student, row in known.items()}
     if again := [
         one for one in newcomers if one.student in conditions and (one.cohort or one.pretest is not None)
     ]:
@@ -42,25 +43,26 @@ def enrol(connection: Connection, name: str, newcomers: Sequence[Newcomer]) -> d
         select(assignments.c.stratum, func.max(assignments.c.slot)).where(own).group_by(assignments.c.stratum)
     )
     last = dict(connection.execute(last_slots).all())
-    placed: dict[str | None, int] = {}
+    placed: dict[str, tuple[str, int]] = {}  # the stratum and slot of each unit that has them
     if study.unit == "class":
-        classes = (
-            select(assignments.c.cohort, assignments.c.slot)
-            .where(own, assignments.c.stratum == "class")
-            .distinct()
+        classes = select(assignments.c.cohort, assignments.c.slot).where(
+            own, assignments.c.stratum == "class"
         )
-        placed = dict(connection.execute(classes).all())
+        placed = {cohort: ("class", slot) for cohort, slot in connection.execute(classes.distinct())}
+        waiting = _in_one_spelling(waiting, placed)
+    else:
+        for one in waiting.values():
+            if twin := next(filter(None, map(known.get, one.spellings)), None):
+                placed[_unit(study, one)] = twin.stratum, twin.slot
 
     rows: list[dict[str, Any]] = []
     for unit, members in _units(study, list(waiting.values())):
-        stratum = study.stratum(members[0].pretest)
         if unit not in placed:
-            placed[unit] = last[stratum] = last.get(stratum, -1) + 1
-        place = {
-            "stratum": stratum,
-            "slot": placed[unit],
-            "condition": study.condition(stratum, placed[unit]),
-        }
+            stratum = study.stratum(members[0].pretest)
+            last[stratum] = last.get(stratum, -1) + 1
+            placed[unit] = stratum, last[stratum]
+        stratum, slot = placed[unit]
+        place = {"stratum": stratum, "slot": slot, "condition": study.condition(stratum, slot)}
         rows += [_facts(member) | place for member in members]
     # Those with no class are noted too: the study's rule of consent covers them, and its counts show them.
     if study.unit == "class":
@@ -85,11 +87,30 @@ def _fill_in(connection: Connection, name: str, newcomers: list[Newcomer]) -> No
     )
 
 
+def _in_one_spelling(waiting: dict[str, Newcomer], classes: Iterable[str]) -> dict[str, Newcomer]:
+    """A class keeps its first spelling, or 7a and 7A would be randomised apart."""
+    spelling = {name.lower(): name for name in classes} | {name: name for name in classes}
+    return {
+        student: one._replace(
+            cohort=one.cohort
+            and (spelling.get(one.cohort) or spelling.setdefault(one.cohort.lower(), one.cohort))
+        )
+        for student, one in waiting.items()
+    }
+
+
+def _unit(study: Study, newcomer: Newcomer) -> str:
+    """What is randomised: a class, or a student in every letter case. Empty if a class is lacking."""
+    if study.unit == "class":
+        return newcomer.cohort or ""
+    return newcomer.spellings[0] if newcomer.spellings else newcomer.student
+
+
 def _units(study: Study, newcomers: list[Newcomer]) -> list[tuple[str, list[Newcomer]]]:
     """Students or classes in order of pretest, so that each block of a roster holds near equals."""
     units = defaultdict(list)
     for newcomer in newcomers:
-        if unit := newcomer.cohort if study.unit == "class" else newcomer.student:
+        if unit := _unit(study, newcomer):
             units[unit].append(newcomer)
 
     def rank(unit: str) -> tuple[float, bytes]:

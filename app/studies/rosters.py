@@ -1,6 +1,7 @@
 """Assigns a class list ahead of the first lesson."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Annotated
 
 from pydantic import BaseModel, Field
@@ -10,10 +11,11 @@ from app.access.pseudonyms import Pseudonyms
 from app.episodes.messages import Flag, Id
 from app.errors import Conflict, InvalidInput, some
 from app.storage import audit
-from app.storage.schema import assignments, events
+from app.storage.schema import assignments, consents, events
 from app.strict import Strict
 from app.studies.assigning import Newcomer, enrol
-from app.studies.consent import record_consent, refused
+from app.studies.consent import refused, take_answers
+from app.studies.spellings import on_record, refuse_rounded, spellings, strangers, with_hint
 from app.studies.store import open_studies, read_study
 from app.tutors.definition import TutorName
 
@@ -31,6 +33,9 @@ class Roster(Strict):
     study: TutorName
     students: list[Enrollee] = Field(min_length=1, max_length=LONGEST_ROSTER)
     dry_run: Flag = Field(False, description="Show the assignments that a real run would make, and keep none")
+    force: Flag = Field(
+        False, description="Take the ids and answers as written, though the records cast doubt"
+    )
 
 
 class Placement(BaseModel):
@@ -53,19 +58,32 @@ def assign_roster(connection: Connection, actor: str, roster: Roster) -> list[Pl
             "students",
         )
 
-    record_consent(
-        connection, actor, {row.student: row.consent for row in students if row.consent is not None}
-    )
-    pseudonyms = list(map(Pseudonyms.read(connection).student, (row.student for row in students)))
-    newcomers = [
-        Newcomer(name, row.cohort, row.pretest) for name, row in zip(pseudonyms, students, strict=True)
-    ]
+    refuse_rounded((name for row in students for name in (row.student, row.cohort) if name), "students")
+    unknown = strangers(connection, [row.student for row in students])
+    if not roster.force and (doubt := next(_doubts(connection, students, unknown), None)):
+        raise InvalidInput(
+            f'{doubt}. Nothing was stored; if the roster is right, add --force ("force": true in the API)',
+            "students",
+        )
+
+    take_answers(connection, actor, {row.student: row.consent for row in students if row.consent is not None})
+    pseudonym = Pseudonyms.read(connection).student
+    newcomers = []
+    for row in students:
+        others = filter(None, [spellings(row.student)[0], unknown.get(row.student)])
+        newcomers.append(Newcomer(pseudonym(row.student), row.cohort, row.pretest, [*map(pseudonym, others)]))
+    pseudonyms = [newcomer.student for newcomer in newcomers]
     conditions = enrol(connection, study.name, newcomers)
     decided = select(events.c.student).where(events.c.tutor == study.tutor, events.c.kind == "decision")
     started = connection.scalars(decided.where(events.c.student.in_(pseudonyms)).distinct())
     notes = dict.fromkeys(started, "has started: an episode under way keeps its policy")
     notes |= _overruled(connection, study.name, newcomers)
     notes |= dict.fromkeys(refused(connection), "refused consent, or was erased")
+    notes |= {
+        pseudonym(row.student): "refused consent; in no log yet, so check that the frontend uses this id"
+        for row in students
+        if row.consent is False and row.student in unknown
+    }
     audit.record(connection, actor, "study assign", study=study.name, students=len(students))
     if roster.dry_run:
         connection.get_transaction().rollback()  # type: ignore[union-attr]
@@ -75,6 +93,33 @@ def assign_roster(connection: Connection, actor: str, roster: Roster) -> list[Pl
     ]
 
 
+def _doubts(
+    connection: Connection, students: list[Enrollee], unknown: dict[str, str | None]
+) -> Iterator[str]:
+    """Signs that a roster would randomise one student twice, or lose a refusal."""
+    names = [row.student for row in students]
+    counts = Counter(spellings(name)[0] for name in names)
+    if alike := [name for name in names if counts[spellings(name)[0]] > 1]:
+        yield f"these ids differ only in letter case or spaces: {some(sorted(alike, key=str.lower))}"
+    if respelt := [with_hint(name, known) for name, known in unknown.items() if known]:
+        yield f"these ids are on record in another letter case: {some(respelt)}"
+
+    unseen = [row.student for row in students if row.consent is False and row.student in unknown]
+    answered = on_record(connection, unseen, [consents])
+    # Before the first lesson nobody is in the log, and a refusal can match no one.
+    if (missed := [name for name in unseen if name not in answered]) and on_record(
+        connection, names, [events]
+    ):
+        yield f"others on the roster have started, but these refusals match nobody in the log: {some(missed)}"
+
+    pseudonyms = Pseudonyms.read(connection)
+    declined = set(connection.scalars(select(consents.c.student).where(~consents.c.given)))
+    if overruled := [
+        row.student for row in students if row.consent and pseudonyms.student(row.student) in declined
+    ]:
+        yield f"the roster says yes for students whose refusal is on record: {some(overruled)}"
+
+
 def _overruled(connection: Connection, study: str, newcomers: list[Newcomer]) -> dict[str, str]:
     """Notes for those whom the roster gives another class or pretest than they were randomised on."""
     query = select(assignments).where(assignments.c.study == study)
@@ -82,7 +127,7 @@ def _overruled(connection: Connection, study: str, newcomers: list[Newcomer]) ->
     notes = {}
     for student, cohort, pretest, _ in newcomers:
         if row := kept.get(student):
-            if cohort not in (None, row.cohort):
+            if cohort and cohort.lower() != (row.cohort or "").lower():
                 notes[student] = f"was assigned before, and keeps cohort {row.cohort}"
             elif pretest not in (None, row.pretest):
                 notes[student] = f"was assigned before, on pretest {row.pretest:g}; `scores` corrects a test"

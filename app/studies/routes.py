@@ -8,7 +8,7 @@ from pydantic import Field
 from app.episodes.messages import Flag
 from app.strict import Strict
 from app.studies import opening, store
-from app.studies.consent import record_consent
+from app.studies.consent import require_matched_refusals, take_answers
 from app.studies.design import Design
 from app.studies.progress import Progress, all_progress, progress
 from app.studies.rosters import LONGEST_ROSTER, Placement, Roster, assign_roster
@@ -24,6 +24,7 @@ class Named(Strict):
 
 class Consents(Strict):
     students: dict[Label, Flag] = Field(max_length=LONGEST_ROSTER, description="Whether each consents")
+    force: Flag = Field(False, description="Accept a refusal for an id that matches nobody yet")
 
 
 @router.get("/studies")
@@ -58,5 +59,10 @@ async def close_study(request: Named, caller: Admin, worker: ThisWorker) -> Prog
 
 @router.post("/consents", status_code=204)
 async def consents(request: Consents, caller: DeploymentAdmin, worker: ThisWorker) -> None:
-    """A student who refuses is still served, and is left out of exports and retraining."""
-    await change(worker, record_consent, caller.actor, request.students)
+    """A student who refuses is still served, and is left out of exports and retraining.
+
+    A refusal for an id in no log or roster gets 404, though every answer is recorded.
+    """
+    unknown = await change(worker, take_answers, caller.actor, request.students)
+    if not request.force:
+        require_matched_refusals(request.students, unknown)

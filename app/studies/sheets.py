@@ -1,6 +1,7 @@
 """Rosters and score sheets, as people save them."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,37 +9,49 @@ import pandas as pd
 from pydantic import ValidationError
 
 from app.errors import InvalidInput, some
+from app.studies.gradebooks import Gradebook
 from app.studies.rosters import Enrollee
 from app.studies.scores import Graded
+from app.tables.options import ReadOptions
 from app.tables.reading import read_table
+from app.tables.spelling import NO_LABEL, plain
 from app.tables.table import Table
 
 STUDENT_COLUMNS = ("student", "student_id")
+ID_COLUMN = re.compile(r"(sis)?(student|user|login)?id(number)?|username|email(address)?")
+CONSENT_COLUMN = re.compile(r"consent|assent|permission|opt(ed)?in|agree[ds]?$")
+REFUSAL_COLUMN = re.compile(r"opt(ed|s)?out|withdr[ae]w|refus|declin|(no|not|non)consent")
+Tell = Callable[[str], None]
 
 
-def student_column(table: Table) -> str | None:
-    return next(filter(None, map(table.get, STUDENT_COLUMNS)), None)
-
-
-def read_roster(path: Path, named: Mapping[str, str | None], max_score: float) -> list[Enrollee]:
+def read_roster(
+    path: Path,
+    named: Mapping[str, str | None],
+    max_score: float | None,
+    options: ReadOptions | None = None,
+    tell: Tell = print,
+) -> list[Enrollee]:
     """`named` gives a column for student, cohort, pretest and consent; None means its own name, if there."""
-    table = read_table(path, [column or field for field, column in named.items()])
+    table = read_table(path, [column or field for field, column in named.items()], options)
     found = {field: table.find(column) if column else table.get(field) for field, column in named.items()}
-    # Ignoring such a column could export a student who said no.
-    if not found["consent"] and (
-        alike := [column for column in table.columns if "consent" in column.lower()]
-    ):
-        raise InvalidInput(
-            f"{path} has a column {alike[0]}; if it records consent, name it with --consent, else rename it"
+    student = found["student"] = _student_column(table, named["student"])
+    _refuse_overlooked(table, found)
+    book = Gradebook.of(table, student)
+    if found["consent"]:
+        refusal = ~book.table.flags(found["consent"]).fillna(True)
+        book.table.refuse(
+            student, refusal & _nameless(book.table, student), "names no student, for a refusal"
         )
-    columns = {"student": _students(table, named["student"])}
+    book = _identified(book, student, [found["pretest"]], tell)
+    table = book.table
+    columns = {"student": _students(table, student)}
     if found["cohort"]:
         columns["cohort"] = cohorts = table.ids(found["cohort"])
         # Taken for two classes, one would be divided between conditions.
         respelt = cohorts.notna() & (cohorts != cohorts.groupby(cohorts.str.casefold()).transform("first"))
         table.refuse(found["cohort"], respelt, "differs from an earlier class only in letter case")
     if found["pretest"]:
-        columns["pretest"] = read_marks(table, found["pretest"], max_score)
+        columns["pretest"] = book.scores(found["pretest"], max_score)
     if found["consent"]:
         columns["consent"] = table.flags(found["consent"])
     roster = []
@@ -51,44 +64,97 @@ def read_roster(path: Path, named: Mapping[str, str | None], max_score: float) -
 
 
 def read_scores(
-    path: Path, student: str | None, episode: str | None, named: Mapping[str, str], max_score: float
+    path: Path,
+    student: str | None,
+    episode: str | None,
+    named: Mapping[str, str],
+    max_score: float | None,
+    options: ReadOptions | None = None,
+    tell: Tell = print,
 ) -> list[Graded]:
     """`named` gives the sheet's column for each test; with none, those called pretest and posttest."""
-    table = read_table(path, [student or "student", *(named.values() or ["pretest", "posttest"])])
+    table = read_table(path, [student or "student", *(named.values() or ["pretest", "posttest"])], options)
     named = named or {test: test for test in ("pretest", "posttest") if table.get(test)}
     if not named:
         raise InvalidInput(f"{path} has no pretest or posttest column; name one with --pretest or --posttest")
-    episodes = table.ids(episode) if episode else None
-    students = pd.DataFrame({"student": _students(table, student, episodes), "episode": episodes})
-    scores = pd.DataFrame({test: read_marks(table, column, max_score) for test, column in named.items()})
+    student = _student_column(table, student)
+    book = _identified(Gradebook.of(table, student), student, list(named.values()), tell)
+    episodes = book.table.ids(episode) if episode else None
+    students = pd.DataFrame({"student": _students(book.table, student, episodes), "episode": episodes})
+    scores = pd.DataFrame({test: book.scores(column, max_score) for test, column in named.items()})
     return [
         Graded(who["student"], who.get("episode"), own)
         for who, own in zip(_known(students), _known(scores), strict=True)
     ]
 
 
-def _students(table: Table, column: str | None, episodes: pd.Series | None = None) -> pd.Series:
-    if not (column := column or student_column(table)):
-        raise InvalidInput(
-            f"name the students' column with --student; {table.source} has {some(table.columns, 20)}"
-        )
+def _student_column(table: Table, named: str | None) -> str:
+    """The column of the ids that the frontend sends. Canvas's Student holds names, beside several ids."""
+    if named:
+        return table.find(named)
+    usual = [column for column in map(table.get, STUDENT_COLUMNS) if column]
+    ids = [column for column in table.columns if ID_COLUMN.fullmatch(plain(column)) and column not in usual]
+    if len(usual) == 1 and not (ids and table.strings(usual[0]).str.contains(" ").mean() >= 0.5):
+        return usual[0]
+    offered = f"it may be {some(usual + ids)}" if usual + ids else f"it has {some(table.columns, 20)}"
+    raise InvalidInput(
+        f"name the column of {table.source} that holds the frontend's student ids, with --student; {offered}"
+    )
+
+
+def _refuse_overlooked(table: Table, found: Mapping[str, str | None]) -> None:
+    """Assignment is final, so a column that seems to bear on it is never passed over or read backwards."""
+    for column in table.columns:
+        name = plain(column)
+        if REFUSAL_COLUMN.search(name) and table.strings(column).notna().any():
+            raise InvalidInput(
+                f"{table.source} has a column {column}, in which yes seems to mean a refusal; "
+                "give the answers in one column called consent, with no for a refusal, or else rename it"
+            )
+        if column in found.values():
+            continue
+        if not found["consent"] and CONSENT_COLUMN.search(name):
+            raise InvalidInput(
+                f"{table.source} has a column {column}; "
+                "if it records consent, name it with --consent, else rename it"
+            )
+        if not found["pretest"] and "pretest" in name and table.is_numeric(column):
+            raise InvalidInput(
+                f"{table.source} has a column {column}; "
+                "if it is the pretest, name it with --pretest, else rename it"
+            )
+
+
+def _nameless(table: Table, student: str) -> pd.Series:
+    """The rows with no id. Moodle writes a dash there."""
+    ids = table.strings(student)
+    return ids.isna() | ids.isin([mark for mark in NO_LABEL if not any(map(str.isalpha, mark))])
+
+
+def _identified(book: Gradebook, student: str, tests: list[str | None], tell: Tell) -> Gradebook:
+    """Skip and list the rows that have no id. A mark with nothing else on its row is refused."""
+    table = book.table
+    nameless = _nameless(table, student)
+    if nameless.any():
+        marked = [table.find(test) for test in tests if test]
+        cells = pd.DataFrame({column: table.strings(column) for column in table.columns if column != student})
+        has_mark = cells.filter(marked).apply(lambda marks: marks.str.contains(r"\d")).any(axis=1)
+        bare = cells.drop(columns=marked, errors="ignore").isna().all(axis=1)
+        table.refuse(student, nameless & has_mark & bare, "names no student")
+        book = book.without(nameless, f"no {student}")
+    for row in book.skipped:
+        tell(f"Skipped: {row}")
+    if not len(book.table):
+        raise InvalidInput(f"{table.source} has no rows with a student in column {student}")
+    return book
+
+
+def _students(table: Table, column: str, episodes: pd.Series | None = None) -> pd.Series:
     students = table.ids(column)
-    if not len(students):
-        raise InvalidInput(f"{table.source} has no rows")
-    table.refuse(column, students.isna(), "names no student")
     table.refuse(
         column, pd.DataFrame({"student": students, "episode": episodes}).duplicated(), "is listed twice"
     )
     return students
-
-
-def read_marks(table: Table, column: str, max_score: float) -> pd.Series:
-    """As scores from 0 to 1."""
-    if not 0 < max_score < float("inf"):
-        raise InvalidInput("--max-score must be above 0")
-    scores = table.numbers(column, out_of=max_score)
-    table.refuse(column, (scores < 0) | (scores > 1), f"is outside 0 to {max_score:g}; is --max-score right?")
-    return scores
 
 
 def _known(frame: pd.DataFrame) -> list[dict[str, Any]]:

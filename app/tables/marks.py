@@ -1,11 +1,19 @@
 """Reads a column of test marks as scores from 0 to 1, for imports, rosters, score sheets and analyses."""
 
+from dataclasses import replace
+
 import pandas as pd
+import pyarrow as pa
 
 from app.errors import InvalidInput
 from app.tables.table import Table
 
 FEWEST_MARKS = 5  # on a test of this many marks, most students who score at all get one or more
+# What Canvas, Moodle, Blackboard and teachers write where there is no mark.
+UNGRADED = (
+    "ex|exc|excused|exempt|exempted|abs|absent"
+    "|ungraded|not (yet )?graded|(needs|requires) grading|in progress"
+)
 
 
 def read_marks(table: Table, column: str, max_score: float | None) -> pd.Series:
@@ -13,6 +21,7 @@ def read_marks(table: Table, column: str, max_score: float | None) -> pd.Series:
     full = 1 if max_score is None else max_score
     if not 0 < full < float("inf"):
         raise InvalidInput(f"--max-score must be a number above 0, not {full:g}")
+    table = without_ungraded(table, column)
     scores = table.numbers(column, out_of=full)
     fix = "give the tests' full marks with --max-score" if full == 1 else "check --max-score"
     table.refuse(column, (scores < 0) | (scores > 1), f"is outside 0 to {full:g}; {fix}")
@@ -27,6 +36,16 @@ def read_marks(table: Table, column: str, max_score: float | None) -> pd.Series:
             f"if the marks really are so low, write them as percentages, such as {100 / full:.4g}% for 1"
         )
     return scores
+
+
+def without_ungraded(table: Table, column: str) -> Table:
+    """The table with an empty cell wherever this column says that a student has no mark, as EX does."""
+    column = table.find(column)
+    if not pa.types.is_string(table.load(column).type):
+        return table
+    cells = table.strings(column)
+    marks = pa.chunked_array([pa.array(cells.mask(cells.str.fullmatch(UNGRADED, case=False)))]).cast("string")
+    return replace(table, load=lambda name: marks if name == column else table.load(name))
 
 
 def _look_like_fractions(marks: pd.Series, full: float) -> bool:

@@ -27,8 +27,10 @@ def create(
 ) -> None:
     """Print a new key. It cannot be shown again."""
     from app.access.keys import create_key
-    from app.storage.standalone import operator, transact
+    from app.storage.standalone import create_database, operator, transact
 
+    if tutor is None:  # a key for one tutor needs the database that holds that tutor
+        create_database()
     print(transact(create_key, operator(), role, tutor, label).key)
 
 
@@ -76,7 +78,9 @@ def erase(
     from app.access.pseudonyms import Pseudonyms
     from app.settings import Settings
     from app.storage.standalone import operator, transact, with_database
+    from app.studies.spellings import refuse_rounded
 
+    refuse_rounded([student])
     if not yes:
         typer.confirm(f"Erase {student}? This cannot be undone", abort=True, err=True)
     name = student if pseudonym else transact(Pseudonyms.read).student(student)
@@ -87,18 +91,26 @@ def erase(
 
 
 @students.command()
-def consent(students: list[str], given: Annotated[bool, typer.Option("--given/--refused")]) -> None:
+def consent(
+    students: list[str],
+    given: Annotated[bool, typer.Option("--given/--refused")],
+    force: Annotated[
+        bool, typer.Option("--force", help="Accept a refusal for an id that matches nobody yet.")
+    ] = False,
+) -> None:
     """Record consent. A student who refuses is still served, and is left out of exports and retraining."""
-    from app.access.pseudonyms import Pseudonyms, is_known
     from app.storage.standalone import operator, transact
-    from app.studies.consent import record_consent
+    from app.studies.consent import require_matched_refusals, take_answers
+    from app.studies.spellings import with_hint
 
-    transact(record_consent, operator(), dict.fromkeys(students, given))
-    pseudonyms = transact(Pseudonyms.read)
-    unknown = transact(lambda c: [name for name in students if not is_known(c, pseudonyms.student(name))])
-    print(f"Recorded for {len(set(students))} students")
+    answers = dict.fromkeys(students, given)
+    unknown = transact(take_answers, operator(), answers)
+    if not force:
+        require_matched_refusals(answers, unknown)
+    print(f"Recorded for {len(answers)} students")
     if unknown:
-        print(f"In no log or roster yet, so check their spelling and letter case: {', '.join(unknown)}")
+        names = ", ".join(with_hint(name, known) for name, known in unknown.items())
+        print(f"In no log or roster yet, so check their spelling and letter case: {names}")
 
 
 @students.command()
@@ -106,7 +118,9 @@ def pseudonym(students: list[str]) -> None:
     """Show the names that these students have in exports."""
     from app.access.pseudonyms import Pseudonyms
     from app.storage.standalone import transact
+    from app.studies.spellings import refuse_rounded
 
+    refuse_rounded(students)
     pseudonyms = transact(Pseudonyms.read)
     print_records([{"student": name, "pseudonym": pseudonyms.student(name)} for name in students], "")
 

@@ -7,6 +7,7 @@ import typer
 
 from preceptor.commands.evaluation import AsJson, ReportFolder
 from preceptor.commands.studies import MaxScore
+from preceptor.commands.tables import Decimal, Delimiter, Encoding, Sheet
 
 commands = typer.Typer()
 
@@ -27,16 +28,38 @@ def analyze(
     classes: Annotated[
         str | None, typer.Option("--class", metavar="COL", help="The class, if whole classes were assigned.")
     ] = None,
-    max_score: MaxScore = 1,
+    student: Annotated[
+        str | None,
+        typer.Option(metavar="COL", help="The student's id. Each counts once, by their rows' mean."),
+    ] = None,
+    row_per_student: Annotated[
+        bool, typer.Option("--row-per-student", help="Every row is a different student.")
+    ] = False,
+    ignore_classes: Annotated[
+        bool,
+        typer.Option(
+            "--ignore-classes", help="Students were assigned singly, though each class lies in one group."
+        ),
+    ] = False,
+    max_score: MaxScore = None,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
     as_json: AsJson = False,
     out: ReportFolder = None,
 ) -> None:
     """Compare groups: balance, attrition, ANOVA or ANCOVA, corrected contrasts and effect sizes."""
+    from app.tables.options import ReadOptions
     from training.analysis import analysis
+    from training.analysis.plain import TableOptions
     from training.analysis.report import analysis_report, brief
     from training.progress import say
 
-    design = analysis.read_design(file, group, outcome, covariate, classes, max_score)
+    options = TableOptions(
+        student, row_per_student, ignore_classes, ReadOptions(encoding, delimiter, decimal, sheet)
+    )
+    design = analysis.read_design(file, group, outcome, covariate, classes, max_score, options)
     result = analysis.analyze(design)
     report = analysis_report(result, design)
     if out:

@@ -21,11 +21,13 @@ commands.add_typer(
 @tutors.command("add")
 def add_tutor(file: Path) -> None:
     """Register a tutor from its TOML file, or add features to one."""
-    from app.storage.standalone import operator, transact
+    from app.storage.standalone import create_database, operator, transact
     from app.tutors import store
     from app.tutors.definition import Tutor
 
-    print(transact(store.add_tutor, operator(), Tutor.read(file)))
+    tutor = Tutor.read(file)
+    create_database()
+    print(transact(store.add_tutor, operator(), tutor))
 
 
 @tutors.command("list")
@@ -54,9 +56,11 @@ def add_policy(
     """Check a bundle and store it, registering its tutors if they are new. Prints its version."""
     from app.policies import store
     from app.policies.bundle import Bundle
-    from app.storage.standalone import operator, transact
+    from app.storage.standalone import create_database, operator, transact
 
-    print(transact(store.add_policy, operator(), Bundle.read(bundle), live=live))
+    policy = Bundle.read(bundle)
+    create_database()
+    print(transact(store.add_policy, operator(), policy, live=live))
 
 
 @policies.command("list")

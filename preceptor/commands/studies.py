@@ -10,12 +10,15 @@ import typer
 
 from preceptor.commands.learning import parse_assignments
 from preceptor.commands.listing import print_records
+from preceptor.commands.tables import Decimal, Delimiter, Encoding, Sheet
 
 commands = typer.Typer()
 commands.add_typer(studies := typer.Typer(no_args_is_help=True), name="study", help="Run a randomised study.")
 
 Column = Annotated[str | None, typer.Option(metavar="COL")]
-MaxScore = Annotated[float, typer.Option(help="What the scores are out of.")]
+MaxScore = Annotated[
+    float | None, typer.Option(help="What the marks are out of; by default what the file says, or 1.")
+]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would happen, and store nothing.")]
 
 
@@ -57,17 +60,28 @@ def assign(
     cohort: Column = None,
     pretest: Column = None,
     consent: Column = None,
-    max_score: MaxScore = 1,
+    max_score: MaxScore = None,
     dry_run: DryRun = False,
+    force: Annotated[
+        bool,
+        typer.Option("--force", help="Take the ids and answers as written, though the records cast doubt."),
+    ] = False,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
 ) -> None:
     """Assign a roster. Columns called student, cohort, pretest and consent need no option."""
     from app.storage.standalone import operator, transact
     from app.studies.rosters import Roster, assign_roster
     from app.studies.sheets import read_roster
+    from app.tables.options import ReadOptions
 
     named = {"student": student, "cohort": cohort, "pretest": pretest, "consent": consent}
-    students = read_roster(roster, named, max_score)
-    placements = transact(assign_roster, operator(), Roster(study=name, students=students, dry_run=dry_run))
+    students = read_roster(roster, named, max_score, ReadOptions(encoding, delimiter, decimal, sheet))
+    placements = transact(
+        assign_roster, operator(), Roster(study=name, students=students, dry_run=dry_run, force=force)
+    )
     print_records(
         [row.model_dump() | at.model_dump() for row, at in zip(students, placements, strict=True)], ""
     )
@@ -112,27 +126,35 @@ def close(name: str) -> None:
 @commands.command()
 def scores(
     tutor: str,
-    sheet: Path,
+    file: Path,
     student: Column = None,
     episode: Column = None,
     pretest: Column = None,
     posttest: Column = None,
     named: Annotated[list[str] | None, typer.Option(metavar="NAME=COL", help="A further posttest.")] = None,
-    max_score: MaxScore = 1,
+    max_score: MaxScore = None,
     dry_run: DryRun = False,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
 ) -> None:
-    """Load test scores that were graded offline. An empty cell is no score, never zero."""
+    """Load test scores that were graded offline. An empty cell or EX is no score, never zero."""
     from app.columns import NAMED_POSTTEST
     from app.episodes.messages import TEST_NAME
     from app.storage.standalone import operator, transact, with_database
     from app.studies.scores import log_scores, match_scores
     from app.studies.sheets import read_scores
+    from app.tables.options import ReadOptions
 
     further = parse_assignments(named, "--named")
     if odd := [name for name in further if not re.match(TEST_NAME, name)]:
         raise typer.BadParameter(f"{odd[0]!r} may hold only letters, digits, _ and -", param_hint="--named")
     tests = {"pretest": pretest, "posttest": posttest} | {NAMED_POSTTEST + n: c for n, c in further.items()}
-    graded = read_scores(sheet, student, episode, {test: c for test, c in tests.items() if c}, max_score)
+    options = ReadOptions(encoding, delimiter, decimal, sheet)
+    graded = read_scores(
+        file, student, episode, {test: c for test, c in tests.items() if c}, max_score, options
+    )
     entries, unchanged, unmatched, ungraded = transact(match_scores, tutor, graded)
     for name, reason in unmatched:
         print(f"Unmatched: {name} ({reason})")

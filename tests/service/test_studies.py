@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from app.errors import InvalidInput
 from app.storage.database import Database
+from app.studies.assigning import Newcomer, enrol
 from app.studies.design import Study
 from app.studies.scores import Graded, log_scores, match_scores
 from app.studies.sheets import read_roster, read_scores
@@ -268,3 +269,64 @@ def test_a_column_that_may_hold_consent_is_never_ignored(tmp_path):
     (path := tmp_path / "roster.csv").write_text("student,Consent given\nann,no\n")
     with pytest.raises(InvalidInput, match="--consent"):
         read_roster(path, dict.fromkeys(["student", "cohort", "pretest", "consent"]), 1)
+
+
+def test_a_refusal_that_matches_nobody_is_an_error_and_loses_no_other_answer(lessons, cli):
+    for student in ("ada", "bea", "cy"):
+        lessons.decide(student, "p1")
+    reply = lessons.service.post("/admin/consents", {"students": {"Ada": False, "bea": False}}, 404)
+    assert "Ada (did you mean ada?)" in reply["error"]["message"]
+    cli("student", "consent", "cyy", "--refused", env=lessons.deployment.env, fails="match nobody")
+    assert set(lessons.table()["student"]) == set(map(lessons.pseudonym, ("ada", "cy")))
+
+
+def test_a_refusal_ahead_of_the_first_lesson_holds_in_the_frontends_letter_case(lessons):
+    Trial(lessons).assign([{"student": "Dee@School.org", "consent": False}, {"student": "eve"}])
+    lessons.service.post("/admin/consents", {"students": {"flo": False}, "force": True}, 204)
+    for student in ("dee@school.org", "eve", "FLO"):
+        lessons.decide(student, "p1")
+    assert lessons.table()["student"].tolist() == [lessons.pseudonym("eve")]
+
+
+def test_a_rounded_id_is_refused_wherever_it_is_typed(lessons, cli):
+    trial, rounded = Trial(lessons), "9.87654E+11"
+    for path, body in {
+        "consents": {"students": {rounded: False}, "force": True},
+        "studies/assign": {"study": trial.name, "students": [{"student": rounded}], "force": True},
+    }.items():
+        assert "rounded" in trial.post(f"/admin/{path}", body, 422)["error"]["message"]
+    cli("student", "erase", rounded, "--force", "--yes", env=lessons.deployment.env, fails="rounded")
+
+
+@pytest.mark.parametrize(
+    ("students", "cause"),
+    [
+        ([{"student": "McKay"}, {"student": "mckay"}], "McKay, mckay"),
+        ([{"student": "Gus"}], "did you mean gus"),
+        ([{"student": "gus"}, {"student": "hall", "consent": False}], "match nobody in the log: hall"),
+        ([{"student": "hal", "consent": True}], "refusal is on record: hal"),
+    ],
+)
+def test_a_roster_that_the_records_contradict_stores_nothing(lessons, students, cause):
+    for student in ("gus", "hal"):
+        lessons.decide(student, "p1")
+    trial = Trial(lessons)
+    trial.post("/admin/consents", {"students": {"hal": False}}, 204)
+    reply = trial.post("/admin/studies/assign", {"study": trial.name, "students": students}, 422)
+    assert cause in reply["error"]["message"]
+    assert trial.total("assigned") == 0
+
+
+def test_ids_and_classes_that_differ_only_in_case_share_a_condition(lessons):
+    trial = Trial(lessons)
+    pairs = [(f"ivy{number}", f"IVY{number}") for number in range(12)]
+    placed = trial.assign([{"student": name} for pair in pairs[:6] for name in pair], force=True)
+    placed |= trial.assign([{"student": lower} for lower, _ in pairs[6:]])
+    placed |= trial.assign([{"student": upper} for _, upper in pairs[6:]], force=True)
+    assert all(placed[lower] == placed[upper] for lower, upper in pairs)
+    assert sorted(Counter(placed.values()).values()) == [12, 12]
+
+    trial.post("/admin/studies/close", {"study": trial.name})
+    trial.post("/admin/studies", trial.design | {"name": f"{trial.name}-2", "unit": "class"})
+    classes = [Newcomer("s1", "7a", None), Newcomer("s2", "7A", None)]
+    assert len(set(lessons.deployment.call(enrol, f"{trial.name}-2", classes).values())) == 1

@@ -11,7 +11,7 @@ from scipy import stats
 from app.errors import InvalidInput, some
 from training.analysis.comparison import ALPHA, Comparison
 from training.analysis.design import Design, Measure
-from training.analysis.plain import read_plain
+from training.analysis.plain import TableOptions, read_plain
 from training.analysis.study import read_study
 
 SMALLEST_EXPECTED = 5  # below this count in a cell, chi-square is a poor approximation
@@ -47,11 +47,19 @@ def read_design(
     outcome: str | None = None,
     covariate: str | None = None,
     classes: str | None = None,
-    max_score: float = 1,
+    max_score: float | None = None,
+    options: TableOptions = TableOptions(),  # noqa: B008
 ) -> Design:
-    if path.is_dir():
-        return read_study(path, group, outcome, covariate, classes)
-    return read_plain(path, group, outcome, covariate, classes, max_score)
+    if not path.is_dir():
+        return read_plain(path, group, outcome, covariate, classes, max_score, options)
+    if max_score not in (None, 1):
+        raise InvalidInput(f"{path} is a dataset, whose scores are fractions already; leave out --max-score")
+    if options not in (TableOptions(), TableOptions(student="student")):
+        raise InvalidInput(
+            f"{path} is a dataset, which names its own students; "
+            "it takes only --group, --outcome, --covariate and --class"
+        )
+    return read_study(path, group, outcome, covariate, classes)
 
 
 def analyze(design: Design) -> Analysis:
@@ -129,7 +137,7 @@ def _cautions(result: Analysis, design: Design) -> list[str]:
             checks.get("Equal slopes")
         ),
         "Welch's test, which allows for unequal spreads, does not confirm the ANOVA.": (
-            clear(checks.get("ANOVA", result.p)) and not clear(checks.get("Welch's ANOVA", 0))
+            result.rests_on_equal_spreads
         ),
     }
     return [text for text, applies in cautions.items() if applies]

@@ -66,6 +66,13 @@ class Comparison(BaseModel):
     checks: list[Check] = []
     untested: str | None = Field(None, description="Why there is no test")
 
+    @property
+    def rests_on_equal_spreads(self) -> bool:
+        """Whether the ANOVA finds a difference that Welch's test does not."""
+        checks = {check.test: check.p for check in self.checks}
+        anova = checks.get("ANOVA", self.p)
+        return anova is not None and anova < ALPHA <= checks.get("Welch's ANOVA", 0)
+
 
 def compare(
     students: pd.DataFrame, names: list[str], outcome: str, covariate: str | None = None

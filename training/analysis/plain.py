@@ -1,17 +1,21 @@
 """Any table, as a design: for one named outcome, or for all that its pretest, posttests and times yield."""
 
 import re
-from collections.abc import Callable
+from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 
 import pandas as pd
 
 from app.columns import NAMED_POSTTEST
 from app.errors import InvalidInput, some
-from app.studies.sheets import STUDENT_COLUMNS, read_marks, student_column
+from app.studies.gradebooks import Gradebook
+from app.tables.marks import without_ungraded
+from app.tables.options import ReadOptions
 from app.tables.reading import read_table
 from app.tables.table import Table
-from training.analysis.design import Design, Measure
+from training.analysis import units
+from training.analysis.design import MOST_GROUPS, Design, Measure
 from training.analysis.measures import pick, study_measures
 
 STUDY_COLUMNS = ("condition", "pretest", "posttest", "training_minutes")
@@ -19,16 +23,30 @@ DERIVED = re.compile(r"nlg|learning.?efficiency|posttest.?per.?hour", re.IGNOREC
 FURTHER_POSTTEST = re.compile(r"post[ _-]?test[ _](?!per hour)(.+)", re.IGNORECASE)
 
 
+@dataclass(frozen=True)
+class TableOptions:
+    """What only a table needs to be told, since a dataset says it itself."""
+
+    student: str | None = None
+    row_per_student: bool = False
+    ignore_classes: bool = False  # students were assigned singly, whatever a class column suggests
+    file: ReadOptions = ReadOptions()  # noqa: RUF009
+
+
 def read_plain(
     path: Path,
     group: str | None,
     outcome: str | None,
-    covariate: str | None = None,
-    classes: str | None = None,
-    max_score: float = 1,
+    covariate: str | None,
+    classes: str | None,
+    max_score: float | None,
+    options: TableOptions,
 ) -> Design:
-    named = [name for name in (group, outcome, covariate, classes) if name]
-    table = read_table(path, named if group and outcome else [*named, *STUDY_COLUMNS, *STUDENT_COLUMNS])
+    if options.student and options.row_per_student:
+        raise InvalidInput("give --student or --row-per-student, and not both")
+    named = [name for name in (group, outcome, covariate, classes, options.student) if name]
+    usual = [] if group and outcome else [*STUDY_COLUMNS, "student", "student_id"]
+    table = read_table(path, named + usual, options.file)
     group = group or table.get("condition")
     from_tests = table.get("posttest") and (
         not outcome or (DERIVED.match(outcome) and not table.get(outcome))
@@ -36,23 +54,39 @@ def read_plain(
     if not group or not (outcome or from_tests):
         raise InvalidInput(f"a table needs --group and --outcome; {path} has {some(table.columns, 20)}")
     roles = {"group": group, "y": None if from_tests else outcome, "x": covariate, "class": classes}
-    names = {role: table.find(name) for role, name in roles.items() if name}
+    names = {role: table.find(name) for role, name in (roles | {"id": options.student}).items() if name}
     if len(set(names.values())) < len(names):
         raise InvalidInput(
-            "one column is named twice; the group, outcome, covariate and class each need their own"
+            "one column is named twice; the group, outcome, covariate, class and student each need their own"
         )
-    readers: dict[str, Callable[[str], pd.Series]] = {"group": table.words, "class": table.ids}
-    rows = pd.DataFrame({role: readers.get(role, table.numbers)(name) for role, name in names.items()})
-    if from_tests:
-        rows = rows.assign(**_tests(table, max_score))
+    tests = _test_columns(table) if from_tests else {}
+    used = [*names.values(), *tests.values()]
+    student = None if options.row_per_student else names.pop("id", None) or units.student_column(table, used)
 
-    notes = []
+    book = Gradebook.of(table, student, names["group"])
+    table = book.table
+    notes = [f"Rows that are no student, and are left out: {some(book.skipped, 20)}."] if book.skipped else []
+    rows = pd.DataFrame({"group": _groups(table, names["group"])} | _measured(book, names, tests, max_score))
     if unplaced := int(rows["group"].isna().sum()):
         notes.append(f"Rows with no {names['group']}, which are left out: {unplaced:,}.")
     rows = rows[rows["group"].notna()]
-    if student := student_column(table):
-        rows = _one_per_student(rows, table.ids(student)[rows.index], notes)
-    rows = rows.reset_index(drop=True)
+
+    ids = units.read_students(table, student, rows["group"]) if student else rows.index.to_series()
+    if not (student or options.row_per_student):
+        units.require_one_row_each(table, rows["group"], used)
+        notes.append("No column names the students, so each row is taken for one.")
+    if not (classes or options.ignore_classes) and (
+        classes := units.assigned_classes(table, rows["group"], ids, used)
+    ):
+        names["class"] = classes
+        notes.append(
+            f"Every {classes} lies within one group, so it is taken as the unit; "
+            "--ignore-classes prevents that."
+        )
+    if classes:
+        rows = rows.assign(**{"class": table.ids(classes)})
+    rows = _one_per_student(rows, ids, notes)
+
     series = {role: rows[role].rename(name) for role, name in names.items()}
     before = series.get("x")
     if from_tests:
@@ -66,31 +100,60 @@ def read_plain(
     return Design(path.name, series["group"], series.get("class"), outcomes, baselines, notes=notes)
 
 
-def _tests(table: Table, max_score: float) -> dict[str, pd.Series]:
-    """Under the names of a dataset's columns."""
-    tests = {test: table.get(test) for test in ("pretest", "posttest")}
+def _groups(table: Table, column: str) -> pd.Series:
+    """Each row's group. A typing slip would make a group of its own, and change the test."""
+    groups = table.words(column)
+    counts = groups.value_counts()
+    if len(counts) <= MOST_GROUPS:
+        for label in counts.index[counts == 1]:
+            others = [other for other in counts.index[counts > 1] if other[:-1] != label[:-1]]
+            if close := get_close_matches(label, others, 1, 0.85):
+                table.refuse(column, groups == label, f"is on no other row; is it a slip for {close[0]}?")
+    return groups
+
+
+def _test_columns(table: Table) -> dict[str, str]:
+    """The table's tests and training time, by the names of a dataset's columns."""
+    found = {name: table.get(name) for name in ("pretest", "posttest", "training_minutes")}
     for column in table.columns:
-        if (further := FURTHER_POSTTEST.fullmatch(column)) and table.is_numeric(column):
-            tests[NAMED_POSTTEST + further[1]] = column
+        further = FURTHER_POSTTEST.fullmatch(column)
+        if further and without_ungraded(table, column).is_numeric(column):
+            found[NAMED_POSTTEST + further[1]] = column
+    return {name: column for name, column in found.items() if column}
+
+
+def _measured(
+    book: Gradebook, names: dict[str, str], tests: dict[str, str], max_score: float | None
+) -> dict[str, pd.Series]:
+    """Tests as scores from 0 to 1, and a named outcome or covariate in the file's own units."""
+    table = book.table
+    values = {
+        role: without_ungraded(table, names[role]).numbers(names[role]) for role in "yx" if role in names
+    }
+    if not tests:
+        if max_score is not None:
+            book.scores(names["y"], max_score)  # refuses marks that cannot be out of it
+        return values
     unknown = pd.Series(float("nan"), range(len(table)))
-    minutes = table.get("training_minutes")
-    scores = {test: read_marks(table, name, max_score) if name else unknown for test, name in tests.items()}
-    times = table.numbers(minutes) if minutes else unknown
-    return scores | {"training_minutes": times.where(scores["posttest"].notna())}
+    minutes = table.numbers(tests["training_minutes"]) if "training_minutes" in tests else unknown
+    if "training_minutes" in tests:
+        table.refuse(tests["training_minutes"], minutes < 0, "is negative")
+    scores = {name: book.scores(column, max_score) for name, column in tests.items() if "test" in name}
+    times = minutes.where(scores["posttest"].notna())
+    return values | {"pretest": unknown} | scores | {"training_minutes": times}
 
 
 def _one_per_student(rows: pd.DataFrame, ids: pd.Series, notes: list[str]) -> pd.DataFrame:
     """A log repeats a student on many rows, and counting each would make any difference look certain."""
-    student = ids.fillna("\n" + ids.index.to_series().astype(str))
     labels = rows.columns.intersection(["group", "class"])
-    students = rows.assign(id=student).groupby([*labels, "id"], dropna=False).mean().reset_index()
+    students = rows.assign(id=ids).groupby([*labels, "id"], dropna=False).mean().reset_index()
+    if len(twice := students["id"][students["id"].duplicated()]):
+        raise InvalidInput(
+            f"the class is the unit, but these students are in two classes: {some(list(twice))}"
+        )
     if len(students) < len(rows):
         notes.append(
-            f"The {len(rows):,} rows belong to {len(students):,} students; each counts once, by their mean."
-        )
-    if crossing := int((students.groupby("id")["group"].nunique() > 1).sum()):
-        notes.append(
-            f"{crossing:,} student ids occur in more than one group, and are taken for different students. "
-            "If they are the same students, these tests for independent groups do not apply."
+            f"The {len(rows):,} rows belong to {len(students):,} students, by column {ids.name}; "
+            "each counts once, by their mean."
         )
     return students

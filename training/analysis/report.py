@@ -66,6 +66,8 @@ def _statement(result: Comparison) -> str:
         return f"There is no test of {result.outcome}: {result.untested}."
     adjusted = f", adjusted for {result.covariate}" if result.covariate else ""
     finding = "The groups differ" if result.p < ALPHA else "No significant difference was found"
+    if result.p < ALPHA and result.rests_on_equal_spreads:
+        finding = "Welch's test leaves it open whether the groups differ"
     return (
         f"{finding} in {result.outcome}{adjusted}: {result.test}, "
         f"F({result.df[0]}, {result.df[1]}) = {cell(result.f)}, {_p(result.p)}."
@@ -79,6 +81,8 @@ def _p(p: float) -> str:
 def _lead(result: Analysis) -> str:
     lines = [_statement(result)]
     clear = sorted((c for c in result.contrasts if c.p_holm < ALPHA), key=lambda contrast: contrast.p)
+    if result.rests_on_equal_spreads:
+        clear = []
     for contrast in clear[:MOST_NAMED]:
         higher, lower = (contrast.first, contrast.second)[:: 1 if contrast.difference > 0 else -1]
         lines.append(
