@@ -19,6 +19,8 @@ from app.storage import audit
 from app.storage.database import Database
 from app.storage.redis import OptionalRedis
 from app.storage.schema import assignments, events, studies
+from app.studies.membership import Memberships
+from app.studies.spellings import spellings
 from app.tutors.store import read_tutor
 
 
@@ -33,6 +35,7 @@ class Matching(NamedTuple):
     unchanged: int  # scores that the log already has
     unmatched: list[tuple[str, str]]  # the student as the sheet has them, and why
     ungraded: int  # students in the log whom the sheet does not name
+    among_several: list[str]  # students whose episode was picked from several that a browser opened
 
 
 def match_scores(connection: Connection, tutor: str, sheet: Sequence[Graded]) -> Matching:
@@ -41,18 +44,29 @@ def match_scores(connection: Connection, tutor: str, sheet: Sequence[Graded]) ->
     rostered = set(
         connection.scalars(select(assignments.c.student).join(studies).where(studies.c.tutor == tutor))
     )
-    entries, unchanged, unmatched = [], 0, []
+    memberships = Memberships(connection, tutor)
+    entries, unchanged, unmatched, among_several = [], 0, [], []
     for name, episode, scores in sheet:
         student = pseudonyms.student(name)
         own = logged.get(student, {})
         episodes = [one for one in own if episode is None or one == pseudonyms.episode(name, episode)]
         if len(episodes) > 1:
+            keys = [EpisodeKey(tutor, student, one) for one in episodes]
+            if not (episodes := _known_to_the_backend(connection, tutor, student)):
+                episodes = [_first_lesson(connection, keys, memberships)]
+                among_several.append(name)
+        if len(episodes) > 1:
             unmatched.append((name, "has several episodes; name one with --episode"))
         elif not episodes:
-            waiting = student in rostered and not own
-            unmatched.append(
-                (name, "has not started; a roster can give the pretest" if waiting else "not in the log")
-            )
+            if own:
+                reason = f"has no episode {episode}"
+            elif student in rostered:
+                reason = "has not started; a roster can give the pretest"
+            elif alike := [other for other in spellings(name) if pseudonyms.student(other) in logged]:
+                reason = f"not in the log; did you mean {alike[0]}?"
+            else:
+                reason = "not in the log"
+            unmatched.append((name, reason))
         else:
             key, tests = EpisodeKey(tutor, student, episodes[0]), own[episodes[0]]
             # Of two scores the later wins, and the sheet is the latest word whatever a frontend's clock said.
@@ -61,7 +75,23 @@ def match_scores(connection: Connection, tutor: str, sheet: Sequence[Graded]) ->
             entries += [report(Entry(key, "test", at, None), **{column: score}) for column, score in news]
             unchanged += len(scores) - len(news)
     ungraded = logged.keys() - {pseudonyms.student(row.student) for row in sheet}
-    return Matching(entries, unchanged, unmatched, len(ungraded))
+    return Matching(entries, unchanged, unmatched, len(ungraded), among_several)
+
+
+def _known_to_the_backend(connection: Connection, tutor: str, student: str) -> list[str]:
+    """A student's episodes, without those that only their own token speaks for."""
+    own = events.c.tutor == tutor, events.c.student == student
+    return list(connection.scalars(select(events.c.episode).where(*own, events.c.by_token.is_not(True)).distinct()))
+
+
+def _first_lesson(connection: Connection, keys: list[EpisodeKey], memberships: Memberships) -> str:
+    """The earliest episode to arrive that showed anything, in the student's latest study if they have one."""
+
+    def rank(rows: list[log.Row]) -> tuple[bool, int, int]:
+        member = memberships.of(rows)
+        return not history.shown(rows), -member.at if member else 0, rows[0].received_at
+
+    return min(log.read(connection, keys).values(), key=rank)[0].episode
 
 
 def _logged_tests(connection: Connection, tutor: str) -> dict[str, dict[str, list[log.Row]]]:

@@ -142,6 +142,7 @@ def scores(
     """Load test scores that were graded offline. An empty cell or EX is no score, never zero."""
     from app.columns import NAMED_POSTTEST
     from app.episodes.messages import TEST_NAME
+    from app.errors import some
     from app.storage.standalone import operator, transact, with_database
     from app.studies.scores import log_scores, match_scores
     from app.studies.sheets import read_scores
@@ -155,9 +156,14 @@ def scores(
     graded = read_scores(
         file, student, episode, {test: c for test, c in tests.items() if c}, max_score, options
     )
-    entries, unchanged, unmatched, ungraded = transact(match_scores, tutor, graded)
+    entries, unchanged, unmatched, ungraded, among_several = transact(match_scores, tutor, graded)
     for name, reason in unmatched:
         print(f"Unmatched: {name} ({reason})")
+    if among_several:
+        print(
+            f"Browsers opened several episodes for {some(among_several, 20)}. "
+            "Each score goes to the first, unless --episode names another"
+        )
     print(f"Matched {len(graded) - len(unmatched)} of {len(graded)} rows")
     print(f"{ungraded} students in the log are not on the sheet")
     if not dry_run:
