@@ -2,26 +2,43 @@
 
 import asyncio
 import getpass
+import sys
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Concatenate
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, inspect
 
-from app.errors import Unavailable
+from app.errors import NotFound, Unavailable
 from app.settings import Settings
 from app.storage.database import Arguments, Database, DatabaseFailed, Result
 from app.storage.migrating import migrate
+from app.storage.schema import deployment
 
 PATIENCE = 60
 
 
-def with_database(work: Callable[[Database], Awaitable[Result]]) -> Result:
-    """Open the database, migrated if it is new or old, for the length of `work`."""
+def with_database(work: Callable[[Database], Awaitable[Result]], *, create: bool = False) -> Result:
+    """Open the database, migrated if it is old, for the length of `work`. It must exist, unless `create`."""
+    url = Settings.load().database_url
+    file = Path(url.removeprefix("sqlite:///")).absolute() if url.startswith("sqlite") else None
+    place = f"at {file}" if file else "in PRECEPTOR_DATABASE_URL"
+    missing = NotFound(
+        f"there is no Preceptor database {place}. Run this where the service runs, or set "
+        "PRECEPTOR_DATABASE_URL to its database; `preceptor migrate` makes a new one"
+    )
+    if file and not (create or file.exists()):  # connecting would make the file
+        raise missing
 
     async def run() -> Result:
-        database = Database(Settings.load().database_url, PATIENCE)
+        database = Database(url, PATIENCE)
         try:
+            is_new = not await database.transact(_is_set_up)
+            if is_new and not create:
+                raise missing
             await database.transact(migrate)
+            if is_new:
+                print(f"Created a new database {place}", file=sys.stderr)
             return await work(database)
         except DatabaseFailed as error:
             raise Unavailable(f"the database in PRECEPTOR_DATABASE_URL failed: {error.cause}") from None
@@ -29,6 +46,10 @@ def with_database(work: Callable[[Database], Awaitable[Result]]) -> Result:
             await database.close()
 
     return asyncio.run(run())
+
+
+def _is_set_up(connection: Connection) -> bool:
+    return inspect(connection).has_table(deployment.name)
 
 
 def transact(
@@ -41,7 +62,7 @@ def transact(
 
 def create_database() -> None:
     """Make the database if there is none. Only the commands that set up a deployment call this."""
-    transact(lambda _: None)
+    with_database(lambda _: asyncio.sleep(0), create=True)
 
 
 def operator() -> str:
