@@ -22,10 +22,11 @@ def serve(
 
 @commands.command()
 def migrate() -> None:
-    """Create or upgrade the database. Every other command does this too."""
+    """Create or upgrade the database."""
     from app.storage import migrating
-    from app.storage.standalone import transact
+    from app.storage.standalone import create_database, transact
 
+    create_database()
     print(f"The database is at schema {transact(migrating.migrate)}")
 
 

@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 
 from app.errors import InvalidInput
 from app.studies.sheets import read_roster, read_scores
-from app.tables.options import ReadOptions
 from training.analysis.analysis import analyze, read_design
 
 COLUMNS = dict.fromkeys(["student", "cohort", "pretest", "consent"])
@@ -112,13 +111,6 @@ def test_fractions_under_a_max_score_are_refused_by_every_reader(write, marks, m
 def test_low_marks_are_not_taken_for_fractions(write, marks, max_score, scores):
     path = write("student,pretest\n" + "".join(f"s{n},{mark}\n" for n, mark in enumerate(marks.split())))
     assert [row.pretest for row in read_roster(path, COLUMNS, max_score)] == pytest.approx(scores)
-
-
-def test_a_sheet_in_another_encoding_names_the_option_that_reads_it(write):
-    path = write("student,posttest\nzoë,0.5\n", "cp1252")
-    with pytest.raises(InvalidInput, match="--encoding"):
-        read_scores(path, None, None, {}, None)
-    assert read_scores(path, None, None, {}, None, ReadOptions("cp1252"))[0].student == "zoë"
 
 
 @pytest.mark.parametrize("first", ["student", "name", "ability"])

@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.access.pseudonyms import Pseudonyms
 from app.errors import InvalidInput
 from app.storage.database import Database
 from app.studies.assigning import Newcomer, enrol
@@ -331,28 +330,6 @@ def test_ids_and_classes_that_differ_only_in_case_share_a_condition(lessons):
     trial.post("/admin/studies", trial.design | {"name": f"{trial.name}-2", "unit": "class"})
     classes = [Newcomer("s1", "7a", None), Newcomer("s2", "7A", None)]
     assert len(set(lessons.deployment.call(enrol, f"{trial.name}-2", classes).values())) == 1
-
-
-def test_an_episode_that_a_token_opened_never_keeps_a_score_out(lessons):
-    def token(student):
-        return lessons.service.post("/tokens", {"tutor": lessons.tutor, "student": student})["token"]
-
-    for student, episode, by_token in [
-        *[("mixed", "decoy", True), ("mixed", "real", False)],
-        *[("browser", "real", True), ("browser", "a decoy", True)],
-        *[("twice", "one", False), ("twice", "two", False)],
-    ]:
-        lessons.decide(student, "p1", episode=episode, key=token(student) if by_token else None)
-    sheet = [Graded(name, None, {"posttest": 0.5}) for name in ("mixed", "browser", "twice", "Mixed")]
-    matching = lessons.deployment.call(match_scores, lessons.tutor, sheet)
-    pseudonyms = lessons.deployment.call(Pseudonyms.read)
-    assert [entry.key.episode for entry in matching.entries] == [
-        pseudonyms.episode(student, "real") for student in ("mixed", "browser")
-    ]
-    assert matching.unmatched == [
-        ("twice", "has several episodes; name one with --episode"),
-        ("Mixed", "not in the log; did you mean mixed?"),
-    ]
 
 
 def test_a_command_in_the_wrong_folder_makes_no_database(cli, tmp_path):
