@@ -110,9 +110,18 @@ def test_a_confounder_is_imported(run_import, refusal, logged):
         assert effect_given_features(dataset) == pytest.approx(0, abs=0.3)
 
 
-def test_a_tutors_strict_rule_is_imported(run_import):
+def test_a_column_that_could_be_a_confounder_or_a_result_gets_a_command_for_each(refusal):
+    log = make_trial().assign(y=lambda log: (log["action"] == "WE") + noise(7))
+    message, paste = refusal(log[["student", "prior", "action", "y", "reward"]])
+    assert message.index("If y came after the action") < message.index("If the tutor chose by y")
+    assert (paste(0).tutor.features, paste(1).tutor.features) == (("prior",), ("prior", "y"))
+
+
+def test_a_tutors_strict_rule_is_imported(run_import, refusal):
     log = make_trial().assign(action=lambda log: np.where(log["prior"] < 0, "WE", "PS"))
     assert run_import(log, *BEFORE)[0].tutor.features == ("prior",)
+    for options in ([], ["--features", "prior"]):
+        assert refusal(log, *options)[1]().tutor.features == ("prior",)
 
 
 def test_a_strong_predictor_is_imported_whatever_its_name(run_import):

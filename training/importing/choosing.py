@@ -12,7 +12,12 @@ from training.importing.leakage import Leak, find_leak
 from training.importing.request import Request, Undecided
 from training.importing.screening import Evidence, Finding, has_one_value_each, screen
 
-OUTCOME_ROLES = ("reward", "posttest")
+# In a file that is laid out in order of time, what stands after one of these was not known beforehand.
+LANDMARKS = ("action", "reward", "posttest")
+AFTER = {"If each row's features were recorded after its action": {"state": "after"}}
+BEFORE = {"If the features were known before the action, and the tutor chose by them": {"state": "before"}}
+
+Choices = dict[str, dict[str, Any]]
 
 
 def check_features(
@@ -29,86 +34,93 @@ def check_features(
         for column, finding in found.items()
         if finding.evidence >= (Evidence.CONCLUSIVE if column in candidates.named else Evidence.STRONG)
     ]
-    several_rows = len(dataset) > len(dataset.episodes)
-    unvouched = {
-        name: candidates.values[name] for name in candidates.chosen if name not in candidates.vouched
-    }
-    leak = None if lagged else _leak(unvouched, dataset)
-    gives_away = leak is not None and leak.gives_away and request.state is None
-    if request.chooses_features and not refused and not gives_away:
+    unvouched = [column for column in candidates.chosen if column not in candidates.vouched]
+    leak = None if lagged else _leak({column: candidates.values[column] for column in unvouched}, dataset)
+    can_lag = not lagged and len(dataset) > len(dataset.episodes)
+    gives_away = leak is not None and leak.gives_away
+    if (
+        leak
+        and gives_away
+        and request.state is None
+        and (can_lag or (request.chooses_features and not refused))
+    ):
+        raise Undecided(
+            f"a row's features give away its own action {leak.describe()}. If they describe what followed "
+            "it, a policy trained on them would look perfect and be useless.",
+            AFTER | BEFORE if can_lag else BEFORE,
+        )
+    if request.chooses_features and not refused:
         return _notes(found, leak) + _fixed_note(candidates, dataset)
 
-    lines: list[str] = []
-    choices: dict[str, dict[str, Any]] = {}
-    if not request.chooses_features:
-        lines.append(
-            f"say which columns of {table.source} were known before each decision, with --features. "
-            "An outcome among the features would hide the action's effect."
-        )
-    if leak and gives_away:
-        lines.append(
-            f"{'A' if lines else 'a'} row's features give away its own action {leak.describe()}. If they "
-            "describe what followed it, a policy trained on them would look perfect and be useless."
-        )
-    if not lines:
-        lines.append(
-            f"the data suggest that {some(refused)} came after the action, which would hide its effect."
-        )
-
-    after = {"If each row's features were recorded after its action": {"state": "after"}}
-    if several_rows and leak and gives_away:
-        # Which columns show the action says nothing more, once all of them may have followed it.
-        choices = after | {"If they were known before it, and the tutor chose by them": {"state": "before"}}
-        raise Undecided("\n".join(lines), choices)
-
-    doubts = {column: finding.reason for column, finding in found.items()}
-    if request.features is None and not request.tutor:
-        doubts = _unlikely(table, sources, candidates, found) | doubts
-    elif refused:
-        doubts = {column: doubts[column] for column in refused}
-    lines += [f"  {column} {doubts[column]}" for column in refused]
-    if milder := [column for column in candidates.chosen if column in doubts and column not in refused]:
-        lines.append("These are in doubt; list one in --features only if it was known beforehand:")
-        lines += [f"  {column} {doubts[column]}" for column in milder]
-    ambiguous = [name for name in doubts if name in found and found[name].evidence == Evidence.AMBIGUOUS]
-    if not request.chooses_features:
-        lines += describe_left_out(candidates.left_out)
-    likely = [column for column in candidates.chosen if column not in doubts]
-    if several_rows and leak and leak.gives_away:
-        choices |= after
-    stated = {"state": "before"} if gives_away else {}
-    if request.tutor:
-        lines.append("Take such a column out of the tutor's features.")
-    elif ambiguous:
-        both = [column for column in candidates.chosen if column in likely or column in ambiguous]
-        choices[f"If the tutor chose by {some(ambiguous)}"] = {"features": both, **stated}
-        choices[f"If {some(ambiguous)} came after the action"] = {"features": likely}
-    else:
-        choices["If the features in this command were all known beforehand"] = {"features": likely}
-    if several_rows and not lagged and (refused or ambiguous):
-        choices |= after
-    if refused:
-        choices[f"Only if you are sure that {some(refused)} came before the action"] = {
-            "keep": refused,
-            **stated,
-        } | ({} if request.chooses_features else {"features": likely})
+    lines, choices = _suggest(table, sources, candidates, found, refused, request)
+    if gives_away and request.state is None:
+        choices = {condition: options | {"state": "before"} for condition, options in choices.items()}
+    if can_lag and any(finding.evidence > Evidence.WEAK for finding in found.values()):
+        choices = AFTER | choices if gives_away else choices | AFTER
     raise Undecided("\n".join(lines), choices)
 
 
-def _unlikely(
-    table: Table, sources: dict[str, str], candidates: Candidates, found: dict[str, Finding]
-) -> dict[str, str]:
-    """Weaker grounds for leaving a column out of a suggestion, which never refuse it."""
-    free = [name for name in candidates.chosen if name not in found and name not in candidates.vouched]
-    doubts = {name: "does not vary" for name in free if not varies(candidates.values[name])}
-    # A file that has features before its outcome is probably laid out in order of time.
+def _suggest(
+    table: Table,
+    sources: dict[str, str],
+    candidates: Candidates,
+    found: dict[str, Finding],
+    refused: list[str],
+    request: Request,
+) -> tuple[list[str], Choices]:
+    """The lines of a refusal, and the lists of features that would get past it, the likeliest first."""
+    lines = [
+        f"the data suggest that {some(refused)} came after the action, which would hide its effect."
+        if request.chooses_features
+        else f"say which columns of {table.source} were known before each decision, with --features. "
+        "An outcome among the features would hide the action's effect."
+    ]
+    lines += [f"  {column} {found[column].reason}" for column in refused]
+    rest = [column for column in candidates.chosen if column not in refused]
+    late: dict[str, str] = {}
+    doubts: dict[str, str] = {}
+    if request.features is None and not request.tutor:
+        unsure = [column for column in rest if column not in candidates.vouched]
+        doubts = {column: "does not vary" for column in unsure if not varies(candidates.values[column])}
+        late = _standing_late(table, sources, [column for column in unsure if column not in doubts])
+        doubts |= late | {column: found[column].reason for column in unsure if column in found}
+    if doubts:
+        lines.append("These are in doubt; list one in --features only if it was known beforehand:")
+        lines += [f"  {column} {doubts[column]}" for column in rest if column in doubts]
+    if not request.chooses_features:
+        lines += describe_left_out(candidates.left_out)
+
+    likely = [column for column in rest if column not in doubts]
+    ambiguous = [name for name in found if name in doubts and found[name].evidence == Evidence.AMBIGUOUS]
+    choices: Choices = {}
+    if request.tutor:
+        lines.append("Take such a column out of the tutor's features.")
+    elif ambiguous:
+        both = [column for column in rest if column in likely or column in ambiguous]
+        readings = [
+            (f"If the tutor chose by {some(ambiguous)}", {"features": both}),
+            (f"If {some(ambiguous)} came after the action", {"features": likely}),
+        ]
+        choices.update(reversed(readings) if set(ambiguous) <= set(late) else readings)
+    else:
+        choices["If the features in this command were all known beforehand"] = {"features": likely}
+    if refused:
+        listed = {} if request.chooses_features else {"features": likely}
+        choices[f"Only if you are sure that {some(refused)} came before the action"] = {
+            "keep": refused,
+            **listed,
+        }
+    return lines, choices
+
+
+def _standing_late(table: Table, sources: dict[str, str], columns: list[str]) -> dict[str, str]:
+    """The columns after the first landmark that has features before it. This only shapes a suggestion."""
     position = table.columns.index
-    outcome = min((sources[role] for role in OUTCOME_ROLES if role in sources), key=position, default=None)
-    rest = [name for name in free if name not in doubts]
-    if outcome and any(position(name) < position(outcome) for name in rest):
-        later = (name for name in rest if position(name) > position(outcome))
-        doubts |= dict.fromkeys(later, f"stands after the outcome {outcome} in the file")
-    return doubts
+    for landmark in sorted((sources[role] for role in LANDMARKS if role in sources), key=position):
+        late = [column for column in columns if position(column) > position(landmark)]
+        if len(late) < len(columns):
+            return dict.fromkeys(late, f"stands after {landmark} in the file")
+    return {}
 
 
 def _leak(features: dict[str, np.ndarray], dataset: Dataset) -> Leak | None:

@@ -89,10 +89,11 @@ def _judge(
         if trace:
             return Finding(Evidence.STRONG, trace)
     # An echo of the reward takes the whole effect with it, even one that is too small to pass the test above.
-    related = close or (contrast.logged and likeness.correlation >= RELATED and likeness.z >= SURE_Z)
-    if related and balance.given(outcomes.on_rows(reward, fixed), values, contrast) < min(z, CLEAR_Z):
+    related = likeness.correlation >= RELATED and likeness.z >= SURE_Z
+    suspect = related if contrast.logged else close
+    if suspect and balance.given(outcomes.on_rows(reward, fixed), values, contrast) < min(z, CLEAR_Z):
         return Finding(Evidence.STRONG, f"{follows}, and differs between the actions as the reward does")
-    if z >= balance.critical or (close and not contrast.logged):
+    if z >= balance.critical or (related and not contrast.logged):
         return Finding(Evidence.AMBIGUOUS, "differs between the actions")
     return Finding(Evidence.WEAK, follows) if close else None
 
