@@ -4,18 +4,23 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from python_calamine import CellError
 
 from app.columns import ALLOWED_SEPARATOR
 from app.errors import InvalidInput, some
 from app.tables.spelling import NO_VALUE
 
 SPREADSHEET_EXACT = 10**15  # a spreadsheet keeps 15 digits of a number
+
+
+def damaged(path: Path, error: Exception) -> InvalidInput:
+    reason = str(error).partition("\n")[0]
+    return InvalidInput(f"{path} is damaged, or is not a {path.suffix} file: {reason}")
 
 
 def column_names(source: str, header: Sequence[str]) -> list[str]:
@@ -44,8 +49,6 @@ def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def cell_text(cell: object) -> str | None:
-    if isinstance(cell, CellError):
-        return cell.value
     if isinstance(cell, list):
         return ALLOWED_SEPARATOR.join(map(str, cell))
     if isinstance(cell, float):

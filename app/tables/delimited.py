@@ -1,126 +1,112 @@
-"""CSV and TSV. Every cell stays text until its column is asked for."""
+"""Reads CSV and TSV. Every cell stays text until its column is asked for."""
 
 import csv
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+import duckdb
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 
 from app.errors import InvalidInput
-from app.tables.grid import Cells, Grid
-from app.tables.header import SEARCHED_ROWS, header_position, matches
+from app.tables import duck
+from app.tables.header import SEARCHED_ROWS, find_header
+from app.tables.options import ReadOptions
+from app.tables.table import Table, table_of
 
-SEPARATORS = "\t;,|"
-BLOCK_BYTES = 1 << 21
+DELIMITERS = "\t;,|"
+SPARE_COLUMNS = 8  # for separators that trail some rows
+# DuckDB drops all that follows a quotation mark that is never closed, so this blank row must arrive.
+LAST_ROW = "\f\f"
 
 
-def read_delimited(path: Path, expected: Sequence[str]) -> Grid:
-    starts = {separator: _start(path, separator) for separator in SEPARATORS}
-    separator = max(starts, key=lambda separator: _fit([row for _, row in starts[separator]], expected))
-    if not (start := starts[separator]):
+def read_delimited(path: Path, expected: Sequence[str], options: ReadOptions) -> Table:
+    """The delimiter is the one that sets most expected names apart, or else parts most rows."""
+    starts: dict[str, list[list[str]]] = {delimiter: [] for delimiter in options.delimiter or DELIMITERS}
+    for delimiter, start in starts.items():
+        with suppress(InvalidInput):
+            start.extend(row for _, row in islice(_records(path, options, delimiter), SEARCHED_ROWS))
+    delimiter, start = max(
+        starts.items(), key=lambda item: (find_header(item[1], expected)[1], sum(len(r) > 1 for r in item[1]))
+    )
+    position, _ = find_header(start, expected)
+
+    def record(row: int) -> tuple[int, list[str]]:
+        return next(islice(_records(path, options, delimiter), position + 1 + row, None), (0, []))
+
+    def misfit(line: int, cells: list[str]) -> InvalidInput:
+        fix = f"put quotes round a value that contains {delimiter!r}, or name the separator with --delimiter"
+        if len(cells) < len(header):
+            fix = "the line seems cut short, so complete it or delete it"
+        return InvalidInput(f"{path}, line {line}: {len(cells)} cells under a header of {len(header)}; {fix}")
+
+    first_line, header = record(-1)
+    if not any(map(str.strip, header)):
         raise InvalidInput(f"{path} is empty")
-    position = header_position([row for _, row in start], expected)
-    header = start[position][1]
-
-    def body(strict: bool = False) -> Iterator[tuple[int, list[str]]]:
-        return islice(_records(path, separator, strict), position + 1, None)
-
-    cells = Cells()
+    if "\0" in "".join(header):
+        raise UnicodeError("UTF-16 without a byte-order mark passes for UTF-8 that is full of NULs")
+    width = max(map(len, start)) + SPARE_COLUMNS
     try:
-        for batch in _even(path, separator, start[position][0], len(header)):
-            for number, column in enumerate(batch.columns):
-                cells.append(number, column)
-            # A quotation mark that is never closed swallows the lines after it, and Arrow does not object.
-            texts = [bytes(column.buffers()[2] or b"") for column in batch.columns]
-            spans = any(b"\n" in text for text in texts)
-            if spans or any(
-                b'"' in text and _has_spaced_quote(column)
-                for text, column in zip(texts, batch.columns, strict=True)
-            ):
-                cells = _uneven(path, body(strict=spans), header)
-                break
-    except pa.ArrowInvalid:
-        cells = _uneven(path, body(), header)
-    return Grid(header, cells, lambda row: f"line {next(islice(body(), row, None))[0]}", separator)
+        with duck.connect(path, options.encoding, first_line - 1, f"\n{LAST_ROW}\n", width) as (db, copy):
+            read = duck.by_column(_rows(db, copy, delimiter, header, width))
+        if read(0)[-1:].to_pylist() != [LAST_ROW]:
+            raise pa.ArrowInvalid("a quotation mark is opened and not closed")
+    except (duckdb.Error, pa.ArrowException, OSError):
+        for line, cells in _records(path, options, delimiter, strict=True):
+            if len(cells) > width:
+                raise misfit(line, cells) from None
+        raise
+    fit = read(len(header)).to_numpy()
+    # Some programs leave out every row's last empty cells, but a rare short row is a damaged one.
+    wrong = fit > 0 if (fit < 0).sum() > max(1, len(fit) / 100) else fit != 0
+    if wrong.any():
+        raise misfit(*record(int(np.argmax(wrong))))
+    return table_of(path, header, read, lambda row: f"line {record(row)[0]}", options, delimiter)
 
 
-def _even(path: Path, separator: str, header_line: int, width: int) -> Iterator[pa.RecordBatch]:
-    """The quick way, for a file in which every row is as wide as the header."""
-    names = [str(number) for number in range(width)]
-    layout = {"column_names": names, "skip_rows": header_line - 1, "skip_rows_after_names": 1}
-    types = dict.fromkeys(names, pa.string())
-    with pyarrow.csv.open_csv(
-        path,
-        pyarrow.csv.ReadOptions(**layout, block_size=BLOCK_BYTES, use_threads=False),
-        pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
-        pyarrow.csv.ConvertOptions(column_types=types, null_values=[""], strings_can_be_null=True),
-    ) as reader:
-        yield from reader
+def _rows(
+    db: duckdb.DuckDBPyConnection, file: str, delimiter: str, header: list[str], width: int
+) -> duckdb.DuckDBPyRelation:
+    """Select the header's columns, and then 1 for a row with too many cells, -1 for too few, or else 0."""
+    names = [f"c{number}" for number in range(width)]
+    cells, beyond = names[: len(header)], names[len(header) :]
+    last = [cell for cell, name in zip(cells, header, strict=True) if name.strip()][-1]
+    fit = rf"""CASE WHEN regexp_matches(concat({", ".join(beyond)}), '\S') THEN 1 WHEN {last} NOT NULL THEN 0
+        WHEN regexp_matches(concat({", ".join(cells)}), '\S') THEN -1 ELSE 0 END"""
+    return db.read_csv(
+        file,
+        auto_detect=False,  # its detection skips the first rows if the later ones are wider
+        header=True,
+        columns=dict.fromkeys(names, "VARCHAR"),
+        delimiter=delimiter,
+        quotechar='"',
+        escapechar='"',
+        null_padding=True,
+        na_values="\n",  # so that only a cell that a row lacks is null
+        allow_quoted_nulls=False,
+        parallel=False,
+        buffer_size=1 << 22,
+    ).select(", ".join([*(f"nullif({cell}, '')" for cell in cells), fit]))
 
 
-def _has_spaced_quote(column: pa.Array) -> bool:
-    return bool(pc.any(pc.starts_with(column, ' "')).as_py())
-
-
-def _records(path: Path, separator: str, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
-    """Each record but empty lines, with the line on which it starts."""
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        reader, line = csv.reader(file, delimiter=separator, skipinitialspace=not strict, strict=strict), 1
+def _records(
+    path: Path, options: ReadOptions, delimiter: str, strict: bool = False
+) -> Iterator[tuple[int, list[str]]]:
+    """Yield each record with the line on which it starts, to find the header and to word errors."""
+    with duck.open_text(path, options.encoding) as file:
+        reader, line = (
+            csv.reader(file, delimiter=delimiter, skipinitialspace=delimiter != " ", strict=strict),
+            1,
+        )
         try:
             for record in reader:
                 if record:
                     yield line, record
                 line = reader.line_num + 1
         except csv.Error:
-            raise InvalidInput(f"{path}, line {line}: a quotation mark is opened and not closed") from None
-
-
-def _start(path: Path, separator: str) -> list[tuple[int, list[str]]]:
-    rows = []
-    with suppress(InvalidInput):
-        for row in islice(_records(path, separator), SEARCHED_ROWS):
-            rows.append(row)
-    return rows
-
-
-def _fit(rows: list[list[str]], expected: Sequence[str]) -> tuple[int, int, bool]:
-    """The true separator sets the expected names apart, and gives the most rows one width above 1."""
-    widths = Counter(len(row) for row in rows if len(row) > 1)
-    return (
-        max((matches(row, expected) for row in rows), default=0),
-        max(widths.values(), default=0),
-        bool(rows),
-    )
-
-
-def _uneven(path: Path, records: Iterator[tuple[int, list[str]]], header: list[str]) -> Cells:
-    """Rows may have extra empty cells at the end, or often lack them; a rare short row is a damaged one."""
-    width = len(header)
-    named = max((number for number, name in enumerate(header, 1) if name.strip()), default=0)
-    cells = Cells()
-    short, rows = [], 0
-    while batch := list(islice(records, 5000)):
-        rows += len(batch)
-        for line, record in batch:
-            if any(cell.strip() for cell in record[width:]):
-                raise InvalidInput(
-                    f"{path}, line {line}: {len(record)} cells under a header of {width}; "
-                    "put quotes round a value that contains the separator"
-                )
-            if len(record) < named and any(cell.strip() for cell in record):
-                short.append((line, len(record)))
-            record += [""] * (width - len(record))
-        for number, column in enumerate(islice(zip(*(record for _, record in batch), strict=False), width)):
-            cells.append(number, pa.array([cell or None for cell in column], pa.string()))
-    if 0 < len(short) <= max(1, rows / 100):
-        line, count = short[0]
-        raise InvalidInput(
-            f"{path}, line {line}: {count} cells under a header of {named}, as if the line were cut short; "
-            "complete it or delete it"
-        )
-    return cells
+            raise InvalidInput(
+                f"{path}, line {line}: a quotation mark opens a cell and does not close it; "
+                "put quotes round the whole cell, and double those inside it"
+            ) from None

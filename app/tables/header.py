@@ -1,4 +1,4 @@
-"""Finds the header among a file's first rows, below any title."""
+"""Finds the row that names the columns, among a file's first rows and below any title."""
 
 from collections.abc import Sequence
 from statistics import median
@@ -8,17 +8,17 @@ from app.tables.spelling import plain
 SEARCHED_ROWS = 100
 
 
-def matches(row: Sequence[str], expected: Sequence[str]) -> int:
-    return len({plain(cell) for cell in row} & {plain(name) for name in expected})
+def find_header(rows: Sequence[Sequence[str]], expected: Sequence[str]) -> tuple[int, int]:
+    """Give the header's position, and how many of the expected names it has.
 
-
-def header_position(rows: Sequence[Sequence[str]], expected: Sequence[str]) -> int:
-    """The first row with the most expected names; without any, the first about as full as the fullest."""
+    It is the first row with the most of them; without any, the first about as full as the fullest.
+    """
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
-    usual = median(count for count in filled if count) if any(filled) else 0
-    found = [matches(row, expected) for row in rows]
+    if not any(filled):
+        return 0, 0
+    usual, names = median(filter(None, filled)), set(map(plain, expected))
     ranks = [
-        (hits * (count > usual / 2), count >= 0.7 * max(filled))
-        for hits, count in zip(found, filled, strict=True)
+        (len(names & set(map(plain, row))) * (count > usual / 2), count >= 0.7 * max(filled))
+        for row, count in zip(rows, filled, strict=True)
     ]
-    return ranks.index(max(ranks))
+    return ranks.index(max(ranks)), max(ranks)[0]

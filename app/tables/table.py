@@ -3,16 +3,19 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import cached_property
+from functools import cached_property, lru_cache
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from app.columns import LARGEST_NUMBER, Kind
 from app.errors import InvalidInput, some
 from app.tables import numbers, times
-from app.tables.cells import as_text, holds_numbers, stripped, without_missing
+from app.tables.cells import as_text, column_names, holds_numbers, stripped, without_missing
+from app.tables.options import ReadOptions
 from app.tables.spelling import FLAGS, NO_LABEL, NO_VALUE, ROUNDED_ID, ROUNDED_ID_REASON, plain, spelled_like
 
 SAMPLE_ROWS = 1000
@@ -28,6 +31,7 @@ class Table:
     load: Callable[[str], pa.ChunkedArray]
     place: Callable[[int], str]  # a row's place in the file, such as "line 12"
     separator: str = ""
+    decimal: str | None = None  # the decimal mark, if the user named it
 
     def __len__(self) -> int:
         return self.rows
@@ -43,6 +47,8 @@ class Table:
         if (column := self.get(name)) is None:
             close = get_close_matches(name, self.columns, 1)
             hint = f"did you mean {close[0]}?" if close else f"its columns are {some(self.columns, 20)}"
+            if self.separator and len(self.columns) == 1:
+                hint += "; if that is several, name their separator with --delimiter"
             raise InvalidInput(f"{self.source} has no column {name}; {hint}")
         return column
 
@@ -108,7 +114,9 @@ class Table:
             return True
         if column.null_count < len(column) and len(column) > SAMPLE_ROWS:
             column = column.drop_null()
-            column = column.take(np.linspace(0, len(column) - 1, min(len(column), SAMPLE_ROWS)).astype(int))
+            column = column.filter(_spread(len(column)))
+        if numbers.parse_plain(as_text(column), ".") is not None:
+            return True
         cells = stripped(column, NO_VALUE).dropna()
         return bool(
             cells.str.lower().isin(FLAGS).all() or numbers.is_number(numbers.bare(cells)).mean() >= 0.5
@@ -143,10 +151,10 @@ class Table:
         if (truth := cells.str.lower()).isin(FLAGS).all():
             return np.append(truth.map(FLAGS).to_numpy(dtype=np.float64) / out_of, np.nan)[codes]
         bare = numbers.bare(cells)
-        mark = next(iter(numbers.proven_marks(bare)), self._mark)
+        mark = self.decimal or next(iter(numbers.proven_marks(bare)), self._mark)
         if mark is None:
             unsure = np.append(bare.str.fullmatch(numbers.EITHER), False)[codes]
-            self.refuse(name, unsure, "could be a decimal or thousands; write it as 1234 or as 1.2340")
+            self.refuse(name, unsure, "could be a decimal or thousands; name the decimal mark with --decimal")
         values = numbers.parse(bare, mark or ".") / np.where(cells.str.endswith("%"), 100, out_of)
         reason = "is not a number" + (" with a decimal comma, like the rest" if mark == "," else "")
         self.refuse(
@@ -157,6 +165,8 @@ class Table:
     @cached_property
     def _mark(self) -> str | None:
         """The file's decimal mark, for a column whose own cells do not settle it."""
+        if self.decimal:
+            return self.decimal
         texts = (
             as_text(column[:SAMPLE_ROWS])
             for column in map(self.load, self.columns)
@@ -173,3 +183,47 @@ class Table:
             return marks[0] if len(marks) == 1 else None
         commas = cells.str.fullmatch(numbers.EITHER) & cells.str.contains(",")
         return None if self.separator == ";" or commas.any() else "."
+
+
+def table_of(
+    path: Path,
+    header: list[str],
+    read: Callable[[int], pa.ChunkedArray],
+    place: Callable[[int], str],
+    options: ReadOptions,
+    separator: str = "",
+) -> Table:
+    """Make a table without empty rows, and without columns that have neither a name nor a value."""
+    blank = _is_blank(read(0))
+    for number in range(1, len(header)):
+        if blank.any():
+            blank[blank] = _is_blank(read(number).filter(blank))
+    kept = np.flatnonzero(~blank)
+    columns = {
+        name: number
+        for number, name in enumerate(column_names(str(path), header))
+        if header[number].strip() or not _is_blank(read(number)).all()
+    }
+
+    @lru_cache(maxsize=1)
+    def load(name: str) -> pa.ChunkedArray:
+        column = read(columns[name])
+        return column.filter(~blank) if blank[: len(kept)].any() else column[: len(kept)]
+
+    return Table(
+        str(path), list(columns), len(kept), load, lambda row: place(kept[row]), separator, options.decimal
+    )
+
+
+@lru_cache(maxsize=1)
+def _spread(rows: int) -> pa.Array:
+    """Mark a sample that is spread evenly over the rows."""
+    sampled = np.zeros(rows, dtype=bool)
+    sampled[np.linspace(0, rows - 1, SAMPLE_ROWS).astype(int)] = True
+    return pa.array(sampled)
+
+
+def _is_blank(column: pa.ChunkedArray) -> np.ndarray:
+    if not pa.types.is_string(column.type):
+        return np.array(column.is_null(), dtype=bool)
+    return np.array(pc.equal(pc.utf8_trim_whitespace(column), "").fill_null(True), dtype=bool)

@@ -61,3 +61,10 @@ def test_a_damaged_folder_is_explained(tmp_path, damage, message):
     damage(tmp_path / "logs")
     with pytest.raises(InvalidInput, match=message):
         read_dataset(tmp_path / "logs")
+
+
+def test_an_export_whose_ids_a_spreadsheet_rounded_is_refused(tmp_path):
+    write_csv(table_of(["a", "1.23457E+11"]), tmp_path / "trajectories.csv")
+    TUTOR.write(tmp_path / "tutor.toml")
+    with pytest.raises(InvalidInput, match=r"line 3, column student: .* was rounded"):
+        read_dataset(tmp_path)

@@ -1,18 +1,28 @@
+import csv
+import io
+import json
+import zipfile
+
+import duckdb
 import numpy as np
 import openpyxl
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from app.errors import InvalidInput
-from app.tables import delimited, grid
+from app.tables import duck
+from app.tables.options import ReadOptions
 from app.tables.reading import read_table
 
 CLEAN = "student,action,time on\n007,PS,1234.5\n7,WE,\nNA,PS,-0.25\n"
 SAVED = {
     "clean": CLEAN,
     "marked": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 1).replace("WE,\n", "WE,\r"),
     "tabs": CLEAN.replace(",", "\t"),
     "european": "sep=;\nstudent;action;time on\n007;PS;1.234,5\n7;WE;\nNA;PS;-0,25\n",
     "decimal commas": "student;action;time on\n007;PS;1234,5\n7;WE;NA\nNA;PS;-0,25\n",
@@ -26,9 +36,9 @@ SAVED = {
 
 @pytest.fixture
 def saved(tmp_path):
-    def read(text, name="table.csv"):
+    def read(text, name="table.csv", **options):
         (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_table(tmp_path / name, ["student"])
+        return read_table(tmp_path / name, ["student"], ReadOptions(**options))
 
     return read
 
@@ -83,8 +93,7 @@ def test_json_lines_may_nest_and_change(saved):
 
 
 def test_a_table_too_large_for_memory_reads_the_same(saved, monkeypatch):
-    monkeypatch.setattr(grid, "BYTES_IN_MEMORY", 100)
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 64)
+    monkeypatch.setattr(duck, "BATCH_ROWS", 7)
     table = saved("student,x\n" + "".join(f"s{number},{number}\n" for number in range(200)))
     assert list(table.numbers("x")) == list(range(200))
 
@@ -162,6 +171,10 @@ def test_times(saved, written):
         ("student,x\na,1\nb,1,5\nc,2\n", "number", "line 3: 3 cells under a header of 2"),
         ("student,x,y\na,1,2\nb,1", "number", "line 3: 2 cells under a header of 3"),
         ('student,x\na,"1\nb,2\nc,3\n', "text", "line 2: a quotation mark"),
+        ('student,x\na,1\nb,"5" wide\nc,3\n', "text", "line 3: a quotation mark"),
+        ("student,x\na,1\nb,1,5\nc,2,5\nd,3,5\n", "number", "line 3: 3 cells .* --delimiter"),
+        ("student,x\n" + "a,1\n" * 200 + "b" + ",1" * 20, "number", "line 202: 21 cells"),
+        ("student:x\na:1\n", "number", "name their separator with --delimiter"),
         ("student,x,x\na,1,2\n", "number", "more than one column named x"),
         ("student,y\na,1\n", "number", "no column x; its columns are student, y"),
         ("student,x\nZoë,1\n".encode("cp1252"), "number", "save it as CSV UTF-8"),
@@ -177,3 +190,165 @@ def test_what_cannot_be_read_is_named(saved, text, kind, message):
 def test_a_file_of_another_format_is_named(saved, name):
     with pytest.raises(InvalidInput, match=name):
         saved(CLEAN, name)
+
+
+@settings(max_examples=30, deadline=None, derandomize=True)
+@given(
+    st.lists(st.tuples(*[st.text('a1 ,;|\t"\n#\\é', max_size=5)] * 2), max_size=6),
+    st.sampled_from(",;|\t"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+)
+def test_any_text_comes_back_in_its_own_row(tmp_path_factory, cells, delimiter, quoting):
+    rows = [(f"s{number}", *pair) for number, pair in enumerate(cells)]
+    path = tmp_path_factory.getbasetemp() / "texts.csv"
+    with path.open("w", newline="") as file:
+        csv.writer(file, delimiter=delimiter, quoting=quoting).writerows([("student", "x", "y"), *rows])
+    table = read_table(path, ["student"])
+    assert list(zip(*(table.verbatim(name).fillna("") for name in table.columns), strict=True)) == rows
+
+
+def test_rows_may_all_leave_out_their_last_empty_cells(saved):
+    table = saved("student,x,y\na,1\nb\nc,3,4\n")
+    np.testing.assert_array_equal(table.numbers("y"), [np.nan, np.nan, 4])
+
+
+@pytest.mark.parametrize("name", ["t?.csv", "t[1].csv", "it's *.jsonl", "x=9/t.csv"])
+def test_a_path_names_one_file_and_is_no_pattern(saved, tmp_path, name):
+    (tmp_path / "x=9").mkdir()
+    (tmp_path / "t1.csv").write_text("student\nother\n")
+    table = saved('{"student": "a"}' if name.endswith("jsonl") else "student\na\n", name)
+    assert (table.columns, list(table.ids("student"))) == (["student"], ["a"])
+
+
+def test_duckdb_can_read_nothing_but_its_copy(tmp_path):
+    (path := tmp_path / "t.csv").write_text(CLEAN)
+    with duck.connect(path, None) as (db, _), pytest.raises(duckdb.PermissionException):
+        db.read_csv(str(path))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "mac-roman", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("t.csv", "student,x\n" + "a,1\n" * 5000 + "Zoë,2\n"), ("t.jsonl", '{"student": "Zoë"}\n')],
+    ids=["csv", "jsonl"],
+)
+def test_another_encoding_must_be_named(saved, name, text, encoding):
+    with pytest.raises(InvalidInput, match=r"not UTF-8 text; name its encoding with --encoding"):
+        saved(text.encode(encoding), name)
+    assert saved(text.encode(encoding), name, encoding=encoding).ids("student").iloc[-1] == "Zoë"
+
+
+def test_options_settle_what_the_file_does_not(saved):
+    assert saved("student:x\na:1,5\n", delimiter=":").numbers("x")[0] == 1.5
+    assert saved("student\tx\na\t1\n", delimiter="tab").numbers("x")[0] == 1
+    assert saved("student;x\na;1.234\n", decimal=",").numbers("x")[0] == 1234
+    assert saved("student;x\na;1.234\n", decimal=".").numbers("x")[0] == 1.234
+    with pytest.raises(InvalidInput, match="'1,5' is not a number"):
+        saved("student;x\na;1,5\n", decimal=".").numbers("x")
+
+
+@pytest.mark.parametrize(
+    ("option", "value"), [("encoding", "ansi-x"), ("encoding", "zlib"), ("delimiter", ";;"), ("decimal", "x")]
+)
+def test_a_wrong_option_is_named(option, value):
+    with pytest.raises(InvalidInput, match=f"--{option}"):
+        ReadOptions(**{option: value})
+
+
+def test_json_lines_keep_what_was_written(saved):
+    first = {"student": "A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11", "at": "01-02-2024", "skills": ["a", "b"]}
+    second = {"id": 2**63 + 1, "skills": "c", "features": {"id": 1.5, 'a."b': True}}
+    table = saved(f"{json.dumps(first)}\n\n{json.dumps(second)}\n", "t.jsonl")
+    assert table.columns == ["student", "at", "skills", "id", "features.id", 'a."b']
+    assert (table.ids("student")[0], table.text("at")[0]) == (first["student"], first["at"])
+    assert list(table.text("skills")) == ["a|b", "c"]
+    assert (table.ids("id")[1], table.numbers("features.id")[1]) == (str(2**63 + 1), 1.5)
+    assert table.place(1) == "line 3"
+
+
+@pytest.mark.parametrize("line", ['{"student":', "[1]", "null", '{"student": 1}{"student": 2}'])
+def test_a_broken_json_line_is_named(saved, line):
+    with pytest.raises(InvalidInput, match="line 3: not a JSON object"):
+        saved(f'{{"student": 1}}\n \n{line}\n{{"student": 2}}\n', "t.jsonl")
+
+
+@pytest.mark.parametrize("written", ["1.23457E+11", "1,23457E+11", "1E+15", "1.2345678901234568e+17"])
+def test_a_rounded_id_is_refused(saved, written):
+    with pytest.raises(InvalidInput, match=r"line 3, column student: .* was rounded"):
+        saved(f"student;x\nu1;1\n{written};2\n").ids("student")
+
+
+def test_long_and_hexadecimal_ids_are_not_rounded_ones(saved):
+    ids = ["123456789012345678901", "12e45678", "1E10", "1.2", "1.2e3"]
+    assert list(saved("\n".join(["student", *ids])).ids("student")) == ids
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "exact"),
+    [
+        ("t.parquet", "f8", 2**53),
+        ("t.parquet", "f4", 2**24),
+        ("t.jsonl", "f8", 2**53),
+        ("t.xlsx", "f8", 10**15),
+    ],
+)
+def test_an_id_is_refused_where_its_number_type_loses_digits(tmp_path, name, kind, exact):
+    frame = pd.DataFrame({"fits": [7, exact - 1], "rounded": [7, exact]}, dtype=kind)
+    if name == "t.jsonl":
+        (tmp_path / name).write_text("\n".join(map(json.dumps, frame.to_dict("records"))))
+    else:
+        (frame.to_excel if name == "t.xlsx" else frame.to_parquet)(tmp_path / name, index=False)
+    table = read_table(tmp_path / name)
+    assert list(table.ids("fits")) == ["7", str(exact - 1)]
+    with pytest.raises(InvalidInput, match="was rounded"):
+        table.ids("rounded")
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    for name, cells in sheets.items():
+        sheet = book.create_sheet(name)
+        for place, value in cells.items():
+            sheet[place] = value
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def test_one_of_two_like_sheets_must_be_named(saved):
+    book = workbook(Fall={"A1": "student", "A2": "a"}, Spring={"A1": "student", "A2": "b"})
+    with pytest.raises(InvalidInput, match="sheets Fall, Spring; name one with --sheet"):
+        saved(book, "t.xlsx")
+    assert list(saved(book, "t.xlsx", sheet="Spring").ids("student")) == ["b"]
+    with pytest.raises(InvalidInput, match=r"no sheet Summer; its sheets are .*Fall, Spring"):
+        saved(book, "t.xlsx", sheet="Summer")
+
+
+@pytest.mark.parametrize("far", ["XFD1048576", "CZ900000"])
+def test_a_far_off_cell_is_refused(saved, far):
+    book = workbook(Log={"A1": "student", far: 1}, Other={"A1": "student", "A2": "a"})
+    with pytest.raises(InvalidInput, match=r"expands past its limit of 51. MB .* stray cell"):
+        saved(book, "t.xlsx")
+    assert list(saved(book, "t.xlsx", sheet="Other").ids("student")) == ["a"]
+
+
+def test_a_workbook_that_unpacks_too_far_is_refused(saved, monkeypatch):
+    monkeypatch.setattr("app.tables.limits.BASE_BYTES", 0)
+    file = io.BytesIO(workbook(Log={"A1": "student"}))
+    with zipfile.ZipFile(file, "a", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/padding.xml", b" " * 10**7)
+    monkeypatch.delattr("subprocess.run")  # its sizes are enough to refuse it unopened
+    with pytest.raises(InvalidInput, match="expands past its limit"):
+        saved(file.getvalue(), "t.xlsx")
+
+
+@pytest.mark.parametrize("cause", ["rows", "repeated text"])
+def test_parquet_that_expands_too_far_is_refused(tmp_path, monkeypatch, cause):
+    monkeypatch.setattr("app.tables.limits.BASE_BYTES", 10**6)
+    column = np.zeros(2_000_000, "i1")
+    if cause == "repeated text":
+        column = pa.DictionaryArray.from_arrays(column[:10_000], ["a" * 100_000])
+    pyarrow.parquet.write_table(
+        pa.table({"x": column}), tmp_path / "t.parquet", store_schema=False, max_rows_per_page=10**7
+    )
+    with pytest.raises(InvalidInput, match="expands past its limit"):
+        read_table(tmp_path / "t.parquet")

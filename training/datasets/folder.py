@@ -12,7 +12,7 @@ import pyarrow.parquet
 from app.columns import CHOOSERS, CSV_FILE, DATASET_FILES, LEVELS, PARQUET_FILE, TUTOR_FILE, kind_of
 from app.errors import InvalidInput, some
 from app.outputs import staged_folder
-from app.tables.reading import read_table
+from app.tables.parquet import read_parquet
 from app.tables.table import Table
 from app.tables.writing import FORMULA
 from app.tutors.definition import Tutor
@@ -29,10 +29,9 @@ def read_dataset(path: Path) -> Dataset:
         return empty_dataset(Tutor.read(path))
     file = _table_file(path)
     tutor = Tutor.read(path / TUTOR_FILE)
-    table = read_table(file, ["student", "action", *tutor.features])
-    if file.name == CSV_FILE:
-        table = _unguarded(table)
-    if missing := [name for name in ("student", "action", *tutor.features) if table.get(name) is None]:
+    expected = ["student", "action", *tutor.features]
+    table = _read_csv(file, expected) if file.name == CSV_FILE else read_parquet(file)
+    if missing := [name for name in expected if table.get(name) is None]:
         raise InvalidInput(f"{file} has no column for {some(missing)}")
 
     def place(row: int) -> str:
@@ -57,8 +56,13 @@ def _table_file(folder: Path) -> Path:
     return files[0]
 
 
-def _unguarded(table: Table) -> Table:
-    """Without the apostrophe that `app.tables.writing` puts before text that looks like a formula."""
+def _read_csv(file: Path, expected: list[str]) -> Table:
+    """Read an export, without the apostrophe that it puts before text that looks like a formula."""
+    from app.tables.reading import read_table  # loads DuckDB, which a Parquet dataset does not need
+
+    table = read_table(file, expected)
+    if table.get("student"):
+        table.ids("student")  # a spreadsheet may have saved the file since, and rounded them
     written = {re.sub(GUARDED, r"\1", name): name for name in table.columns}
 
     def load(name: str) -> pa.ChunkedArray:
