@@ -105,8 +105,11 @@ def _records(
                 if record:
                     yield line, record
                 line = reader.line_num + 1
-        except csv.Error:
+        except csv.Error as error:
+            long = (
+                f", or a cell is over {csv.field_size_limit():,} characters" if "limit" in str(error) else ""
+            )
             raise InvalidInput(
-                f"{path}, line {line}: a quotation mark opens a cell and does not close it; "
+                f"{path}, line {line}: a quotation mark opens a cell and does not close it{long}; "
                 "put quotes round the whole cell, and double those inside it"
             ) from None

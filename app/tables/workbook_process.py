@@ -16,7 +16,8 @@ def main(path: str, limit: int, only: str) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(ValueError):  # the system has a lower limit, or takes none
         resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
-    merged, sheets = not path.lower().endswith(".ods"), {}
+    merged = not path.lower().endswith(".ods")
+    sheets: dict[str, tuple[list, list]] = {}
     with CalamineWorkbook.from_path(path) as book:
         for name in book.sheet_names:
             sheets[name] = ([], [])
