@@ -16,6 +16,10 @@ class PreceptorError(Exception):
         self.field = field
 
 
+class Unreadable(PreceptorError):
+    status, code = 400, "bad_request"
+
+
 class InvalidInput(PreceptorError):
     status, code = 422, "invalid"
 
@@ -38,6 +42,10 @@ class Forbidden(PreceptorError):
 
 class NotFound(PreceptorError):
     status, code = 404, "not_found"
+
+
+class RequestTimeout(PreceptorError):
+    status, code, retry_after = 408, "timeout", 1
 
 
 class Conflict(PreceptorError):

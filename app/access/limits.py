@@ -1,10 +1,10 @@
-"""Rate limits, by credential and never by address: a whole class often shares one."""
+"""Rate limits and shares, by credential and never by address: a whole class often shares one."""
 
 import time
 from collections import Counter
 
 from app.access.callers import Caller
-from app.errors import RateLimited
+from app.errors import RateLimited, Unavailable
 from app.settings import Settings
 from app.storage.redis import OptionalRedis
 
@@ -37,10 +37,10 @@ class RateLimits:
         if self._totals[name] >= limit:
             raise RateLimited(f"over the limit of {limit} requests a minute", WINDOW - moment % WINDOW)
 
-    def count(self, caller: Caller) -> None:
+    def count(self, caller: Caller, requests: int = 1) -> None:
         name = caller.student or caller.key_id
-        self._totals[name] += 1
-        self._unshared[name] += 1
+        self._totals[name] += requests
+        self._unshared[name] += requests
 
     async def share(self) -> None:
         window, counts, self._unshared = self._window, self._unshared, Counter()
@@ -49,3 +49,35 @@ class RateLimits:
             totals = await self._redis.call("EVAL", ADD, len(keys), *keys, *counts.values())
             for name, total in zip(counts, totals, strict=True) if totals and window == self._window else ():
                 self._totals[name] = max(self._totals[name], total + self._unshared[name])
+
+
+class Shares:
+    """Divides something that requests hold while they last, so that no one caller can hold all of it.
+
+    A key may hold half of the total, and so may all students' tokens together.
+    """
+
+    def __init__(self, what: str, total: int, per_student: int) -> None:
+        self._what, self._total, self._per_student = what, total, per_student
+        self._held: Counter[str] = Counter()
+
+    def take(self, caller: Caller, amount: int) -> None:
+        own, *common = limits = self._limits(caller)
+        if self._held[own[0]] + amount > own[1]:
+            raise RateLimited(f"this credential is over its share of {own[1]:,} {self._what}", 1)
+        if any(self._held[name] + amount > limit for name, limit in common):
+            raise Unavailable("the service is overloaded")
+        for name, _ in limits:
+            self._held[name] += amount
+
+    def release(self, caller: Caller, amount: int) -> None:
+        for name, _ in self._limits(caller):
+            if left := self._held.pop(name, 0) - amount:
+                self._held[name] = left
+
+    def _limits(self, caller: Caller) -> list[tuple[str, int]]:
+        """Each account that this caller draws on, with its limit. The caller's own comes first."""
+        half, whole = self._total // 2, ("everyone", self._total)
+        if caller.student:
+            return [(caller.student, self._per_student), ("students", half), whole]
+        return [(caller.key_id, half), whole]

@@ -1,9 +1,10 @@
 """Requests that arrive while a batch is being committed form the next one, so nothing waits on a timer."""
 
 import asyncio
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 
+from app.access.callers import Caller
 from app.episodes.entries import Entry
 from app.episodes.planning import Outcome
 from app.episodes.recorder import Recorder
@@ -11,10 +12,11 @@ from app.errors import Unavailable
 
 LARGEST_BATCH = 256
 REFUSAL_PAUSE = 0.25
+STUDENT_SHARE = 1 / 8  # of the queue. A key may use all of it, since one often serves every student.
 
 # Called with an outcome for each entry, or with what failed them all. It must not raise.
 Done = Callable[[list[Outcome] | Exception], None]
-Job = tuple[list[Entry], Done]
+Job = tuple[list[Entry], Done, str | None]  # the last is the student, if a token sent it
 
 
 def overloaded() -> Unavailable:
@@ -31,24 +33,29 @@ class Batcher:
         self._recorder, self._queue_limit = recorder, queue_limit
         self._jobs: deque[Job] = deque()
         self._queued = 0
+        self._queued_by_student: Counter[str] = Counter()
         self._committed: list[tuple[Done, list[Outcome]]] = []
         self._draining: asyncio.Task[None] | None = None
 
-    @property
-    def is_full(self) -> bool:
+    def is_full(self, caller: Caller) -> bool:
+        """Whether the queue, or this caller's share of it, has no room."""
+        if caller.student and self._queued_by_student[caller.student] >= STUDENT_SHARE * self._queue_limit:
+            return True
         return self._queued >= self._queue_limit
 
-    def submit(self, entries: list[Entry], done: Done) -> None:
-        if self.is_full:
+    def submit(self, caller: Caller, entries: list[Entry], done: Done) -> None:
+        if self.is_full(caller):
             return refuse(done)
-        self._jobs.append((entries, done))
+        self._jobs.append((entries, done, caller.student))
         self._queued += len(entries)
+        if caller.student:
+            self._queued_by_student[caller.student] += len(entries)
         if self._draining is None:
             self._draining = asyncio.create_task(self._drain())
 
-    async def outcomes(self, entries: list[Entry]) -> list[Outcome]:
+    async def outcomes(self, caller: Caller, entries: list[Entry]) -> list[Outcome]:
         future: asyncio.Future[list[Outcome] | Exception] = asyncio.get_running_loop().create_future()
-        self.submit(entries, future.set_result)
+        self.submit(caller, entries, future.set_result)
         if isinstance(outcomes := await asyncio.shield(future), Exception):
             raise outcomes
         return outcomes
@@ -67,18 +74,21 @@ class Batcher:
     def _take(self, most: float) -> list[Job]:
         batch, floor = [], self._queued - most
         while self._jobs and self._queued > floor:
-            batch.append(self._jobs.popleft())
-            self._queued -= len(batch[-1][0])
+            entries, _, student = job = self._jobs.popleft()
+            batch.append(job)
+            self._queued -= len(entries)
+            if student and (left := self._queued_by_student.pop(student) - len(entries)):
+                self._queued_by_student[student] = left
         return batch
 
     async def _run(self, batch: list[Job]) -> None:
         try:
             outcomes = await self._recorder.record(
-                [entry for entries, _ in batch for entry in entries], self._reply
+                [entry for entries, *_ in batch for entry in entries], self._reply
             )
         except Unavailable as error:
             # Those in the queue have waited on the same database, and should not wait a second time.
-            for _, done in [*batch, *self._take(float("inf"))]:
+            for _, done, _ in [*batch, *self._take(float("inf"))]:
                 done(error)
         except Exception as error:
             if len(batch) == 1:
@@ -87,7 +97,7 @@ class Batcher:
                 await self._run([job])
         else:
             start = 0
-            for entries, done in batch:
+            for entries, done, _ in batch:
                 self._committed.append((done, outcomes[start : (start := start + len(entries))]))
 
     def _reply(self) -> None:

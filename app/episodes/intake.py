@@ -1,5 +1,6 @@
 """From a frontend's request to entries, and from their outcomes to its reply."""
 
+import asyncio
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,10 +10,11 @@ from app.access.callers import Caller
 from app.catalog import Catalog
 from app.episodes.batching import LARGEST_BATCH, Batcher
 from app.episodes.entries import Entry, make_entry
-from app.episodes.messages import EVENT, Decide, Events, Message
+from app.episodes.messages import EVENT, EVENT_FIELDS, Decide, Events, Message
 from app.episodes.planning import Outcome
 from app.errors import InvalidInput, PreceptorError
 from app.monitoring import metrics
+from app.strict import trim_unknown
 from app.tutors.store import unknown_tutor
 from app.web.errors import describe
 
@@ -28,7 +30,7 @@ class Intake:
         if not self._catalog.version_for(request.tutor):
             await self._catalog.catch_up()  # the tutor or its policy may be a moment old
         entries, riding = self.decision_entries(caller, request)
-        return decision_reply(request.request_id, riding, await self._batcher.outcomes(entries))
+        return decision_reply(request.request_id, riding, await self._batcher.outcomes(caller, entries))
 
     def decision_entries(self, caller: Caller, request: Decide) -> tuple[list[Entry], Checked | None]:
         """What to log, with the decision last; and each event that rides along, or why it was rejected."""
@@ -47,7 +49,8 @@ class Intake:
         for start in range(0, len(request.events), LARGEST_BATCH):
             checked = self._entries(caller, request, request.events[start : start + LARGEST_BATCH])
             valid = _valid(checked)
-            results += _results(checked, await self._batcher.outcomes(valid) if valid else [])
+            results += _results(checked, await self._batcher.outcomes(caller, valid) if valid else [])
+            await asyncio.sleep(0)  # a part with no valid event has not waited for anything
         return {"results": results}
 
     def _entries(self, caller: Caller, request: Decide | Events, events: list[Any]) -> Checked:
@@ -55,8 +58,9 @@ class Intake:
         checked: list[Entry | PreceptorError] = []
         for event in events:
             try:
-                message = EVENT.validate_python(shared | event if isinstance(event, dict) else event)
-                checked.append(self._entry(caller, message))
+                if isinstance(event, dict):
+                    event = shared | trim_unknown(event, EVENT_FIELDS)
+                checked.append(self._entry(caller, EVENT.validate_python(event)))
             except ValidationError as error:
                 checked.append(InvalidInput.from_validation(error, skip=1))
             except PreceptorError as error:

@@ -1,11 +1,13 @@
 """What a frontend sends, and what it gets back."""
 
 from datetime import datetime
+from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     Field,
     SkipValidation,
     TypeAdapter,
@@ -29,16 +31,26 @@ def _is_plausible(at: datetime) -> datetime:
     return at
 
 
+def _number_as_text(given: Any) -> Any:
+    """Spell a number in one way, so that 17, 17.0 and "17" are one id. Text is left as it is."""
+    if type(given) is float:
+        if not abs(given) < 2**53:
+            raise ValueError("a decimal that is not finite, or is past 2^53, is no exact id; send it as text")
+        return str(int(given)) if given.is_integer() else format(Decimal(repr(given)), "f")
+    return str(given) if type(given) is int else given
+
+
 Id = Annotated[
     Label,
-    Field(coerce_numbers_to_str=True),
+    BeforeValidator(_number_as_text),
     WithJsonSchema({"anyOf": [TypeAdapter(Label).json_schema(), {"type": "number"}]}),
 ]
 Moment = Annotated[datetime, AfterValidator(_is_plausible)]
 Number = Annotated[float, Field(strict=True, ge=-LARGEST_NUMBER, le=LARGEST_NUMBER, allow_inf_nan=False)]
 Amount = Annotated[float, Field(strict=True, ge=0, le=LARGEST_NUMBER, allow_inf_nan=False)]
 Flag = Annotated[bool, Field(strict=True)]
-Skills = Annotated[list[Label], Field(max_length=100)]
+Labels = Annotated[list[Label], Field(max_length=100, fail_fast=True)]
+Features = Annotated[dict[str, Number | None], Field(fail_fast=True)]
 
 
 class Message(Strict):
@@ -51,13 +63,13 @@ class Message(Strict):
 
 class Situation(Message):
     request_id: Id = Field(description="Names the decision within its episode, such as p3 or p3-s2")
-    features: dict[str, Number | None] | None = Field(
+    features: Features | None = Field(
         None, description="The state before the action; null is unknown. Leave out for tracked features."
     )
     problem: Id | None = None
-    allowed: list[Label] | None = Field(None, min_length=1, max_length=100, description="By default, all")
+    allowed: Labels | None = Field(None, min_length=1, description="By default, all")
     problem_action: Label | None = Field(None, description="For a step; by default, the episode's last")
-    skills: Skills | None = Field(None, description="For tracked features: the skills about to be practised")
+    skills: Labels | None = Field(None, description="For tracked features: the skills about to be practised")
 
 
 class Choice(Situation):
@@ -87,7 +99,7 @@ class Step(Message):
     request_id: Id
     action: Literal["elicit", "tell"]
     problem: Id | None = None
-    skills: Skills | None = None
+    skills: Labels | None = None
     correct: Flag | None = None
     hints: Amount | None = None
     seconds: Number | None = None
@@ -119,6 +131,7 @@ class End(Message):
 
 Event = Annotated[Choice | Result | Step | Score | End, Field(discriminator="type")]
 EVENT: TypeAdapter[Event] = TypeAdapter(Event)
+EVENT_FIELDS = {name for kind in (Choice, Result, Step, Score, End) for name in kind.model_fields}
 # Each event is checked by itself, so that a bad one is rejected alone; the schema still shows the kinds.
 Unchecked = SkipValidation[Choice | Result | Step | Score | End | Any]
 

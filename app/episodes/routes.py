@@ -2,12 +2,13 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body
+from fastapi import Body
 
 from app.episodes.messages import Decide, Decision, EventResults, Events
 from app.web.dependencies import Frontend, ThisWorker
+from app.web.parsing import JsonRouter
 
-router = APIRouter(tags=["Tutoring"])
+router = JsonRouter(tags=["Tutoring"])
 
 WHO = {"tutor": "its2", "student": "s17"}
 FEATURES = {"pctCorrect": 0.6, "nTotalHint": None}
@@ -56,7 +57,7 @@ async def decide(
     request: Annotated[Decide, _examples(DECISIONS)], caller: Frontend, worker: ThisWorker
 ) -> Any:
     """Draw the next action, and log it before replying. A repeated `request_id` gets the same action."""
-    # Most requests take `app.web.shortcut` through the same steps; the unusual and the wrong come here.
+    # Most requests take `Front.decide_directly` through the same steps; the unusual and the wrong come here.
     return await worker.intake.decide(caller, request)
 
 

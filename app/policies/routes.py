@@ -1,14 +1,14 @@
 """The admin API for policies."""
 
-from fastapi import APIRouter
 from pydantic import Field
 
 from app.policies import store
 from app.strict import Strict
 from app.tutors.definition import Label, TutorName
 from app.web.dependencies import Admin, ThisWorker, change
+from app.web.parsing import JsonRouter
 
-router = APIRouter(prefix="/admin/policies", tags=["Policies"])
+router = JsonRouter(prefix="/admin/policies", tags=["Policies"])
 
 
 class Live(Strict):

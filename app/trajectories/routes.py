@@ -3,8 +3,9 @@
 import asyncio
 import sys
 from asyncio.subprocess import PIPE, Process
+from collections import defaultdict
 from collections.abc import AsyncIterator
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query
@@ -12,6 +13,7 @@ from fastapi.responses import StreamingResponse
 
 from app.errors import Unavailable
 from app.trajectories.selection import Selection, begin_export
+from app.web.connection import DOWNLOAD_TIMEOUTS
 from app.web.dependencies import Researcher, ThisWorker
 
 router = APIRouter(tags=["Research"])
@@ -22,25 +24,28 @@ MEDIA_TYPES = {
     "parquet": "application/vnd.apache.parquet",
 }
 CHUNK_BYTES = 1 << 18
-EXPORTS = asyncio.Semaphore(2)
-QUEUE_SECONDS = 10
+EXPORTS = asyncio.Semaphore(3)
+EXPORTS_BY_KEY: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(2))
 
 
-async def _exporter(_: Researcher) -> AsyncIterator[list[Process]]:
+async def _exporter(caller: Researcher, worker: ThisWorker) -> AsyncIterator[list[Process]]:
     """Holds one of the worker's export slots, and ends the process however the reply ends."""
-    try:
-        await asyncio.wait_for(EXPORTS.acquire(), QUEUE_SECONDS)
-    except TimeoutError:
-        raise Unavailable("other exports are running; try again when they have finished") from None
     processes: list[Process] = []
-    try:
-        yield processes
-    finally:
-        EXPORTS.release()
-        for process in processes:
-            with suppress(ProcessLookupError):
-                process.kill()
-            await process.communicate()
+    async with AsyncExitStack() as slots:
+        try:
+            # The wait outlasts a stalled download, whose slot is then free.
+            async with asyncio.timeout((DOWNLOAD_TIMEOUTS + 1) * worker.settings.client_timeout):
+                await slots.enter_async_context(EXPORTS_BY_KEY[caller.key_id])
+                await slots.enter_async_context(EXPORTS)
+        except TimeoutError:
+            raise Unavailable("other exports are running; try again when they have finished") from None
+        try:
+            yield processes
+        finally:
+            for process in processes:
+                with suppress(ProcessLookupError):
+                    process.kill()
+                await process.communicate()
 
 
 @router.get(

@@ -11,6 +11,7 @@ from app.access.callers import Caller
 from app.storage.database import Arguments, Result
 from app.worker import Worker
 
+FRONTEND_ROLES = ("tutor", "student")
 # The front has already checked the credential; this puts it in the OpenAPI schema.
 BEARER = HTTPBearer(auto_error=False, description="A key, or a student's token")
 
@@ -31,7 +32,7 @@ def _caller(*roles: str, every_tutor: bool = False) -> Callable[..., Awaitable[C
 
 
 ThisWorker = Annotated[Worker, Depends(_worker)]
-Frontend = Annotated[Caller, Depends(_caller("tutor", "student"))]
+Frontend = Annotated[Caller, Depends(_caller(*FRONTEND_ROLES))]
 Backend = Annotated[Caller, Depends(_caller("tutor"))]
 Researcher = Annotated[Caller, Depends(_caller("researcher"))]
 Watcher = Annotated[Caller, Depends(_caller("monitor", "researcher"))]

@@ -8,6 +8,8 @@ from starlette.responses import Response
 
 from app.errors import PreceptorError, Unauthorized
 
+LONGEST_MESSAGE = 2000  # one may quote a name that the client sent, which can be as long as the body
+
 
 class Problem(BaseModel):
     code: str
@@ -17,14 +19,10 @@ class Problem(BaseModel):
 
 
 def describe(error: PreceptorError) -> dict[str, Any]:
-    # A lone surrogate from a client's JSON must not fail the reply that complains of it.
-    message, field = (
-        text and text.encode(errors="replace").decode() for text in (error.message, error.field)
-    )
     return {
         "code": error.code,
-        "message": message,
-        "field": field,
+        "message": error.message[:LONGEST_MESSAGE],
+        "field": error.field and error.field[:LONGEST_MESSAGE],
         "retryable": error.retry_after is not None,
     }
 
@@ -49,11 +47,12 @@ ERRORS: dict[int | str, dict[str, Any]] = {
         401: "The key or token is missing, wrong or expired",
         403: "The credential may not do this",
         404: "There is no such tutor, policy, key or study",
+        408: "The request stalled while it was arriving",
         409: "It contradicts what is already recorded",
         410: "The student was erased",
         413: "Past a limit of size",
         422: "A field is wrong; `field` names it",
-        429: "Past the rate limit; retry after `Retry-After` seconds",
+        429: "Past the credential's rate limit or its share; retry after `Retry-After` seconds",
         503: "The database is down or the service is overloaded; retry, or fall back",
     }.items()
 }

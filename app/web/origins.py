@@ -7,11 +7,20 @@ import structlog
 from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import Response
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Scope
 
 from app.monitoring import metrics
 
 QUIET_SECONDS = 60  # anyone can send such a request, so it must not be able to fill the log
+
+
+def reply_headers(scope: Scope, origins: list[str]) -> list[tuple[bytes, bytes]]:
+    """What `Origins` adds for a listed origin, for a reply that does not pass through it."""
+    for name, origin in scope["headers"]:
+        if name == b"origin" and origin.decode("latin-1") in origins:
+            exposed = (b"access-control-expose-headers", b"Retry-After")
+            return [(b"access-control-allow-origin", origin), exposed, (b"vary", b"Origin")]
+    return []
 
 
 class Origins(CORSMiddleware):

@@ -47,12 +47,12 @@ def create_app() -> ASGIApp:
     worker = Worker(Settings.load())
 
     @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Worker]]:
+    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
         async with worker.running():
             # What is alive now lives as long as the worker, and a batch's many small objects hold no cycles.
             gc.freeze()
             gc.set_threshold(20_000)
-            yield {"worker": worker}
+            yield {"worker": worker, "front": front}
 
     api = Api(
         title="Preceptor",
@@ -67,7 +67,8 @@ def create_app() -> ASGIApp:
         api.include_router(feature.router, responses=ERRORS)
     api.add_exception_handler(RequestValidationError, _invalid)
     api.add_exception_handler(HTTPException, _unrouted)
-    return Origins(Front(api, worker), worker.settings.cors_origins)
+    front = Front(api, worker)
+    return Origins(front, worker.settings.cors_origins)
 
 
 async def _invalid(_: Request, error: Any) -> Response:

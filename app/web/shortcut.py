@@ -1,33 +1,19 @@
-"""A shortcut through uvicorn for `/decide`, where ASGI and FastAPI would take longer than the decision.
+"""Carries a small `/decide` request from uvicorn's parser to the front, and its reply back in one write.
 
-uvicorn still parses the request and keeps the connection. A request that is whole, small and valid goes
-straight to the batch, and its reply is one write. Any other takes the ordinary route.
+This saves an ASGI task and a second write, which together would add about a third to a decision's CPU time.
+The request's meaning is the front's business, and any request that it hands back takes the ordinary route.
 """
 
 from functools import partial
-from time import perf_counter
 from typing import Any
 
-import orjson
-from pydantic import ValidationError
-from uvicorn.protocols.http.flow_control import HIGH_WATER_LIMIT
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
+from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
 
-from app.episodes.batching import refuse
-from app.episodes.intake import Checked, decision_reply
-from app.episodes.messages import Decide
-from app.episodes.planning import Outcome
-from app.errors import PreceptorError
-from app.monitoring import metrics
-from app.web.front import failure_response
-from app.worker import Worker
-
-JSON = b"content-type: application/json\r\ncontent-length: %d\r\n"
-CORS = b"access-control-allow-origin: %b\r\naccess-control-expose-headers: Retry-After\r\nvary: Origin\r\n"
-read_decide = Decide.__pydantic_validator__.validate_json
+from app.web.connection import Connection
+from app.web.front import SMALL_BODY
 
 
-class DecideShortcut(HttpToolsProtocol):
+class DecideShortcut(Connection):
     _held = False  # a `/decide` whose body is still arriving
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
@@ -45,13 +31,15 @@ class DecideShortcut(HttpToolsProtocol):
 
     def on_body(self, body: bytes) -> None:
         super().on_body(body)
-        if self._held and len(self.cycle.body) > HIGH_WATER_LIMIT:
+        if self._held and len(self.cycle.body) > SMALL_BODY:
             self._release()
 
     def on_message_complete(self) -> None:
         super().on_message_complete()
         if self._held:
-            if self.flow.write_paused or not self._submit(self.app_state["worker"], self.cycle):
+            cycle, front = self.cycle, self.app_state["front"]
+            reply = partial(self._reply, cycle)
+            if self.flow.write_paused or not front.decide_directly(cycle.scope, cycle.body, reply):
                 self._release()
             self._held = False
 
@@ -59,52 +47,9 @@ class DecideShortcut(HttpToolsProtocol):
         self._held = False
         super()._start_asgi_task(self.cycle, self.app)
 
-    def _submit(self, worker: Worker, cycle: RequestResponseCycle) -> bool:
-        start, headers = perf_counter(), dict(self.headers)
-        scheme, _, credential = headers.get(b"authorization", b"").partition(b" ")
-        origin = headers.get(b"origin")
-        cors = CORS % origin if origin and origin.decode("latin-1") in worker.settings.cors_origins else b""
-        try:
-            if scheme != b"Bearer" or not (caller := worker.catalog.caller(credential)):
-                return False
-            worker.limits.check(caller)
-            caller.require("tutor", "student")
-            if worker.batcher.is_full:  # before the cost of parsing
-                refuse(partial(self._reply, cycle, "", None, cors, start))
-                return True
-            request = read_decide(cycle.body)
-            entries, riding = worker.intake.decision_entries(caller, request)
-        except (PreceptorError, ValidationError):
-            return False
-        if not worker.catalog.version_for(request.tutor):
-            return False
-        worker.limits.count(caller)
-        worker.batcher.submit(entries, partial(self._reply, cycle, request.request_id, riding, cors, start))
-        return True
-
     def _reply(
-        self,
-        cycle: RequestResponseCycle,
-        request_id: str,
-        riding: Checked | None,
-        cors: bytes,
-        start: float,
-        outcomes: list[Outcome] | Exception,
+        self, cycle: RequestResponseCycle, status: int, headers: list[tuple[bytes, bytes]], body: bytes
     ) -> None:
-        # Nothing is raised here: a traceback would keep each refused request alive until the next collection.
-        if isinstance(outcome := outcomes if isinstance(outcomes, Exception) else outcomes[-1], Exception):
-            response = failure_response(outcome, "/decide")
-            status, body = response.status_code, bytes(response.body)
-            headers = b"".join(b"%b: %b\r\n" % header for header in response.raw_headers)
-        else:
-            assert isinstance(outcomes, list)
-            status, body = 200, orjson.dumps(decision_reply(request_id, riding, outcomes))
-            headers = JSON % len(body)
         cycle.response_started = cycle.response_complete = True
-        if not self.transport.is_closing():
-            ending = b"\r\n" if cycle.keep_alive else b"connection: close\r\n\r\n"
-            self.transport.write(b"".join((STATUS_LINE[status], headers, cors, ending, body)))
-            if not cycle.keep_alive:
-                self.transport.close()
-            self.on_response_complete()
-        metrics.DECIDE_SECONDS.observe(perf_counter() - start)
+        self.write_reply(status, headers, body, cycle.keep_alive)
+        self.on_response_complete()

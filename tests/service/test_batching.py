@@ -5,7 +5,7 @@ from alembic import command
 
 from app.access.callers import Caller
 from app.episodes.messages import Decide
-from app.errors import Conflict, InvalidInput
+from app.errors import Conflict, InvalidInput, Unavailable
 from app.settings import Settings
 from app.storage.migrating import alembic_config, migrate
 from app.worker import Worker
@@ -31,6 +31,26 @@ def test_one_bad_request_never_fails_the_others_in_its_batch(deployment, make_le
     assert (type(invalid), type(conflict)) == (InvalidInput, Conflict)
     assert isinstance(unstorable, Exception)
     assert sorted(lessons.table()["probability"]) == sorted([first["probability"], last["probability"]])
+
+
+def test_one_student_cannot_fill_the_queue(deployment, make_lessons):
+    lessons = make_lessons(deployment, None)
+
+    async def run():
+        worker = Worker(Settings(database_url=deployment.url, database_timeout=20, queue_limit=16))
+
+        def decide(student, number):
+            caller = Caller("key", "student", lessons.tutor, None, worker.catalog.pseudonyms.student(student))
+            return worker.intake.decide(caller, Decide(**lessons.request(student, f"p{number}")))
+
+        async with worker.running():
+            calls = [*(decide("greedy", number) for number in range(30)), decide("honest", 0)]
+            return *await asyncio.gather(*calls, return_exceptions=True), await decide("greedy", 30)
+
+    *greedy, honest, later = run_async(run())
+    assert [type(reply) for reply in greedy] == [dict] * 2 + [Unavailable] * 28
+    assert len(lessons.table()) == 4
+    assert honest["action"] and later["action"]
 
 
 def test_the_migrations_make_the_schema_that_the_code_expects(deployment):
