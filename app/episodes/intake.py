@@ -64,7 +64,8 @@ class Intake:
             except ValidationError as error:
                 checked.append(InvalidInput.from_validation(error, skip=1))
             except PreceptorError as error:
-                checked.append(error)
+                # A traceback would hold this frame in a cycle, and the whole request with it.
+                checked.append(error.with_traceback(None))
         return checked
 
     def _entry(self, caller: Caller, message: Message) -> Entry:

@@ -16,6 +16,8 @@ from app.strict import trim_unknown
 MOST_VALUES = 1_000_000
 MOST_CONTAINERS = 50_000
 LONGEST_CONTAINER = 20_000
+MOST_FIELDS = 150_000  # values down to the depth of an event's fields, which leaves out its features
+FIELD_DEPTH = 3
 NOT_PUNCTUATION = bytes(set(range(256)) - set(b'"[]{},'))
 BYTE_ORDER_MARK = "\ufeff".encode()
 
@@ -33,10 +35,17 @@ def check_size(body: bytes) -> None:
     punctuation = _punctuation(body)
     if punctuation.count(b",") >= MOST_VALUES:
         raise InvalidInput(f"the body has over {MOST_VALUES:,} values; send it in parts")
-    if punctuation.count(b"[") + punctuation.count(b"{") > MOST_CONTAINERS:
+    if max(sum(map(punctuation.count, brackets)) for brackets in (b"[{", b"]}")) > MOST_CONTAINERS:
         raise InvalidInput(f"the body has over {MOST_CONTAINERS:,} lists and objects")
     if b"," * LONGEST_CONTAINER in punctuation:
         raise InvalidInput(f"the body has a list or an object of over {LONGEST_CONTAINER:,} items")
+    if len(punctuation) > MOST_FIELDS:
+        marks = np.frombuffer(punctuation, np.uint8)
+        depth = np.cumsum(np.isin(marks, list(b"[{")).astype(np.int8) - np.isin(marks, list(b"]}")))
+        if np.count_nonzero(depth[marks == ord(",")] <= FIELD_DEPTH) > MOST_FIELDS:
+            raise InvalidInput(
+                f"the body has over {MOST_FIELDS:,} fields; an event's features go in `features`"
+            )
 
 
 def _punctuation(body: bytes) -> bytes:

@@ -148,7 +148,9 @@ def test_every_route_refuses_a_swollen_body_before_building_it(service, body, ca
 
 def test_too_many_values_are_refused_however_they_are_spread():
     with pytest.raises(InvalidInput, match="over 1,000,000 values"):
-        parse(json.dumps([[0] * 250] * 5000).encode())
+        parse(json.dumps({"events": [{"features": unknown_keys(250)}] * 5000}).encode())
+    with pytest.raises(InvalidInput, match="over 150,000 fields"):
+        parse(json.dumps({"events": [unknown_keys(50)] * 5000}).encode())
 
 
 def test_an_event_with_many_unknown_keys_is_rejected_alone_and_briefly(lessons):
