@@ -149,10 +149,13 @@ def failure_response(error: Exception, route: str, scheme: str = "Bearer") -> Re
 
 
 def _credential(scope: Scope) -> bytes:
-    given = {value for name, value in scope["headers"] if name == b"authorization"}
-    if len(given) > 1:
-        raise Unauthorized("the request has Authorization headers that differ; send one")
-    scheme, _, credential = given.pop().partition(b" ") if given else (b"", b"", b"")
+    given = None
+    for name, value in scope["headers"]:
+        if name == b"authorization":
+            if given is not None and given != value:
+                raise Unauthorized("the request has Authorization headers that differ; send one")
+            given = value
+    scheme, _, credential = (given or b"").partition(b" ")
     if scheme.lower() == b"bearer":
         return credential.strip()
     if scheme.lower() == b"basic" and scope["path"] in PAGES:
