@@ -133,6 +133,7 @@ def wait_for_appends(connection: Connection) -> None:
 
 
 def _insert(connection: Connection, rows: list[Row], fresh_until: float) -> None:
-    connection.execute(insert(events), [row._asdict() for row in rows])
+    connection.exec_driver_sql("BEGIN IMMEDIATE")
     if time.monotonic() >= fresh_until:
         raise Stale
+    connection.execute(insert(events), [row._asdict() for row in rows])

@@ -86,21 +86,21 @@ class Database:
             async with engine.connect() as connection:
                 if is_late():
                     raise exc.TimeoutError
+                driver: Any = connection.sync_connection.connection.driver_connection  # type: ignore[union-attr]
+                if deadline and self.is_postgres:
+                    alarm = loop.call_at(deadline, postgres.cut, driver)
                 try:
-                    if self.is_postgres:
-                        driver: Any = (await connection.get_raw_connection()).driver_connection
-                        alarm = deadline and loop.call_at(deadline, postgres.cut, driver)
-                        # Postgres commits a lone statement as one transaction, which saves two round trips.
-                        if atomic or driver.preamble:
-                            await postgres.pipeline(driver, postgres.Statement(b"BEGIN"), *driver.preamble)
-                    await connection.begin()
+                    # Postgres commits a lone statement as one transaction, which saves two round trips.
+                    if self.is_postgres and (atomic or driver.preamble):
+                        await postgres.pipeline(driver, postgres.Statement(b"BEGIN"), *driver.preamble)
+                        await connection.begin()
                     yield connection
                     if is_late():
                         raise exc.TimeoutError
                     await connection.commit()
                 except BaseException as error:
                     # After a failover, the next connection may find a server that works.
-                    if is_outage(error) or not connection.in_transaction():
+                    if is_outage(error) or not isinstance(error, Exception):
                         await connection.invalidate()
                     raise
                 finally:
@@ -109,9 +109,7 @@ class Database:
         except Exception as error:
             if not is_outage(error):
                 raise
-            raise self.failure(
-                TimeoutError() if is_late() and self.is_postgres and alarm else error
-            ) from None
+            raise self.failure(TimeoutError() if alarm and is_late() else error) from None
 
     def failure(self, error: Exception) -> DatabaseFailed:
         """Report an outage's cause, and make the error to raise for it."""

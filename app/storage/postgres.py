@@ -40,6 +40,15 @@ class Statement(NamedTuple):
     is_prepared: bool = False
 
 
+class Cursor(psycopg.AsyncCursor[Any]):
+    @property
+    def description(self) -> Any:
+        """Only the names and types. psycopg's full description costs a fifth of a short read's CPU time."""
+        if (result := self.pgresult) is None or not result.nfields:
+            return None
+        return [((result.fname(n) or b"").decode(), result.ftype(n)) for n in range(result.nfields)]
+
+
 class Connection(psycopg.AsyncConnection[Any]):
     is_direct: bool
     preamble: list[Statement]  # what each transaction must start with
@@ -56,7 +65,9 @@ async def connect(url: str, settings: dict[str, str]) -> Connection:
     if given.get("sslrootcert", os.environ.get("PGSSLROOTCERT")) == "system":
         _use_system_certificates()
     options: dict[str, Any] = defaults | given | {"client_encoding": "UTF8"}
-    connection = await Connection.connect(autocommit=True, prepare_threshold=None, **options)
+    connection = await Connection.connect(
+        autocommit=True, prepare_threshold=None, cursor_factory=Cursor, **options
+    )
     try:
         async with asyncio.timeout(CONNECT_SECONDS):
             await _configure(connection, PLANNER | settings)

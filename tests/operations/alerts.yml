@@ -53,6 +53,17 @@ tests:
           - {labels: '{alertname="FrontendFallingBack"}', value: 1}
           - {labels: '{alertname="CacheMissing"}', value: 1}
 
+  - name: one burst of rejected events, the first since the start
+    interval: 1m
+    input_series:
+      - {series: 'up{job="preceptor", instance="a"}', values: 1+0x30}
+      - {series: 'preceptor_rejected_events_total{code="invalid"}', values: 0+0x20 50+0x10}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples:
+          - {labels: '{alertname="EventsRejected"}', value: 1}
+
   - name: a replica leaves the name server
     interval: 1m
     input_series:

@@ -1,5 +1,6 @@
-"""Postgres and Redis servers of one's own, on loopback, to stop and hang at will."""
+"""Postgres, PgBouncer and Redis servers of one's own, on loopback, to stop and hang at will."""
 
+import asyncio
 import os
 import shutil
 import signal
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from preceptor.demo.ports import free_port
@@ -99,15 +101,64 @@ class Postgres(Server):
         wait_until(lambda: subprocess.run(ready).returncode == 0)
 
 
+class PgBouncer(Server):
+    """In transaction mode, with one server connection, which all its clients therefore share."""
+
+    stop_signal = signal.SIGQUIT
+    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+
+    def __init__(self, postgres):
+        self.postgres = postgres
+
+    def prepare(self):
+        self.url = f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
+        Path(self.folder).chmod(0o755)
+        Path(self.folder, "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.postgres.port} user=postgres\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\ndefault_pool_size = 1\n"
+        )
+        Path(self.folder, "pgbouncer.ini").chmod(0o644)
+
+    def start(self):
+        command = [self.program, "-q", "pgbouncer.ini"]
+        self.process = subprocess.Popen(command, user=self.postgres.user, cwd=self.folder)
+        ready = [postgres_program("pg_isready"), "-q", "-d", self.url]
+        wait_until(lambda: subprocess.run(ready).returncode == 0)
+
+
 class Redis(Server):
+    def __init__(self, *options):
+        self.options = list(options)
+
     def prepare(self):
         self.url = f"redis://127.0.0.1:{self.port}"
 
     def start(self):
         command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
-        self.process = subprocess.Popen(command, cwd=self.folder, stdout=subprocess.DEVNULL)
+        self.process = subprocess.Popen(command + self.options, cwd=self.folder, stdout=subprocess.DEVNULL)
         ping = ["redis-cli", "-u", self.url, "ping"]
         wait_until(lambda: b"PONG" in subprocess.run(ping, capture_output=True).stdout)
+
+
+@asynccontextmanager
+async def far_away(port, seconds):
+    """A loopback port that relays to `port`, and delays what passes in each direction."""
+
+    async def relay(reader, writer):
+        with suppress(OSError):
+            while chunk := await reader.read(1 << 20):
+                await asyncio.sleep(seconds)
+                writer.write(chunk)
+        writer.close()
+
+    async def serve(reader, writer):
+        server_reader, server_writer = await asyncio.open_connection("127.0.0.1", port)
+        await asyncio.gather(relay(reader, server_writer), relay(server_reader, writer))
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as proxy:
+        yield proxy.sockets[0].getsockname()[1]
+        await asyncio.sleep(4 * seconds)  # so that the relays see their connections end
 
 
 if __name__ == "__main__":
