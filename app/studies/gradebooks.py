@@ -86,15 +86,17 @@ class Gradebook:
 
 
 def _labels(table: Table, student: str | None) -> pd.Series:
-    """What each row calls itself: its id, or with no id its first cell that is filled."""
+    """Each row's id, or else a summary's label in any cell; in a table with no ids, in the first two."""
     labels = pd.Series(np.nan, range(len(table)), dtype="str")
     if student:
         ids = table.strings(student)
         # A formula that was dragged across the id column leaves an error or a fraction there.
         labels = ids.mask(ids.str.lower().isin(NO_LABEL) | ids.str.fullmatch(r"#.*[!?]|\d+[.,]\d*[1-9]\d*"))
-    for column in table.columns:
+    for column in table.columns if student else table.columns[:2]:
         if labels.isna().any():
-            labels = labels.fillna(table.strings(column))
+            cells = table.strings(column).str.rstrip(": ")
+            known = cells.str.fullmatch(f"{FULL_MARKS}|{SUMMARY}|{SHORT_SUMMARY}", case=False)
+            labels = labels.fillna(cells.where(known))
     return labels.fillna("").str.rstrip(": ")
 
 

@@ -42,8 +42,8 @@ class Participation:
         if not self._began:
             return set()
         student = _unindexed(events.c.student)  # found by their kind, and not by reading whole episodes
-        facts = (events.c[name] for name in ("student", "episode", "kind", "request", "at", "detail"))
-        query = select(*facts).where(
+        facts = ("student", "episode", "kind", "request", "at", "detail", "by_token")
+        query = select(*(events.c[name] for name in facts)).where(
             events.c.kind.in_(["test", "end"]),
             events.c.tutor == self._study.tutor,
             events.c.received_at.between(min(self._began.values()), self._as_of),

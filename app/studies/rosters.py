@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Annotated
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, FailFast, Field
 from sqlalchemy import Connection, select
 
 from app.access.pseudonyms import Pseudonyms
@@ -31,7 +31,7 @@ class Enrollee(Strict):
 
 class Roster(Strict):
     study: TutorName
-    students: list[Enrollee] = Field(min_length=1, max_length=LONGEST_ROSTER)
+    students: Annotated[list[Enrollee], FailFast()] = Field(min_length=1, max_length=LONGEST_ROSTER)
     dry_run: Flag = Field(False, description="Show the assignments that a real run would make, and keep none")
     force: Flag = Field(
         False, description="Take the ids and answers as written, though the records cast doubt"

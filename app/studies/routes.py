@@ -1,9 +1,9 @@
 """The admin API for studies and consent."""
 
 import asyncio
+from typing import Annotated
 
-from fastapi import APIRouter
-from pydantic import Field
+from pydantic import FailFast, Field
 
 from app.episodes.messages import Flag
 from app.strict import Strict
@@ -14,8 +14,9 @@ from app.studies.progress import Progress, all_progress, progress
 from app.studies.rosters import LONGEST_ROSTER, Placement, Roster, assign_roster
 from app.tutors.definition import Label, TutorName
 from app.web.dependencies import Admin, DeploymentAdmin, Researcher, ThisWorker, change
+from app.web.parsing import JsonRouter
 
-router = APIRouter(prefix="/admin", tags=["Studies"])
+router = JsonRouter(prefix="/admin", tags=["Studies"])
 
 
 class Named(Strict):
@@ -23,7 +24,9 @@ class Named(Strict):
 
 
 class Consents(Strict):
-    students: dict[Label, Flag] = Field(max_length=LONGEST_ROSTER, description="Whether each consents")
+    students: Annotated[dict[Label, Flag], FailFast()] = Field(
+        max_length=LONGEST_ROSTER, description="Whether each consents"
+    )
     force: Flag = Field(False, description="Accept a refusal for an id that matches nobody yet")
 
 

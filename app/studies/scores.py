@@ -81,9 +81,7 @@ def match_scores(connection: Connection, tutor: str, sheet: Sequence[Graded]) ->
 def _known_to_the_backend(connection: Connection, tutor: str, student: str) -> list[str]:
     """A student's episodes, without those that only their own token speaks for."""
     own = events.c.tutor == tutor, events.c.student == student
-    return list(
-        connection.scalars(select(events.c.episode).where(*own, events.c.by_token.is_not(True)).distinct())
-    )
+    return list(connection.scalars(select(events.c.episode).where(*own, ~events.c.by_token).distinct()))
 
 
 def _first_lesson(connection: Connection, keys: list[EpisodeKey], memberships: Memberships) -> str:

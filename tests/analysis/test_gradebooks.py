@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from app.errors import InvalidInput
 from app.studies.sheets import read_roster, read_scores
+from app.tables.options import ReadOptions
 from training.analysis.analysis import analyze, read_design
 
 COLUMNS = dict.fromkeys(["student", "cohort", "pretest", "consent"])
@@ -123,3 +124,10 @@ def test_an_analysis_leaves_out_summary_rows_and_excused_students(write, first):
     result = analyze(read_design(path, max_score=20))
     assert [(group.n, round(group.mean, 6)) for group in result.groups.values()] == [(3, 0.3), (3, 0.55)]
     assert "line 9 (Mean), line 10 (Mean)" in result.notes[0]
+
+
+def test_a_sheet_in_another_encoding_names_the_option_that_reads_it(write):
+    path = write("student,posttest\nzoë,0.5\n", "cp1252")
+    with pytest.raises(InvalidInput, match="--encoding"):
+        read_scores(path, None, None, {}, None)
+    assert read_scores(path, None, None, {}, None, ReadOptions("cp1252"))[0].student == "zoë"
