@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sqlalchemy import Connection, func, select
 
+from app import clock
 from app.access import keys
 from app.access.callers import Caller, read_token
 from app.access.pseudonyms import Pseudonyms
@@ -66,6 +67,12 @@ class Catalog:
         for tutor in list(self.tutors):
             await self.policy(tutor, self.version_for(tutor))
 
+    async def end_graces(self) -> None:
+        """Revoke for good the keys whose grace has run out."""
+        now = clock.now()
+        if due := [key.key_id for key in self._keys.values() if key.expires_at and key.expires_at <= now]:
+            await self._database.promptly(keys.end_graces, due, atomic=True)
+
     async def authenticate(self, credential: bytes) -> Caller:
         if not self.caller(credential):
             await self.catch_up()  # it may be a moment old
@@ -112,7 +119,9 @@ def _read(connection: Connection, known: int) -> Any:
     if revision == known:
         return None
     rows = connection.execute(select(schema.keys))
-    callers = {row.digest: Caller(row.id, row.role, row.tutor, row.expires_at) for row in rows}
+    callers = {
+        row.digest: Caller(row.id, row.role, row.tutor, 0 if row.revoked else row.expires_at) for row in rows
+    }
     # Releases are read before tutors, so that every live policy finds its features.
     found = Pseudonyms.read(connection), dict(read_releases(connection)), read_tutors(connection)
     erasures = connection.scalar(select(func.count()).select_from(schema.erasures))

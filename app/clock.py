@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 SECOND = 1_000_000
+SKEW = 10 * SECOND  # the most by which working clocks differ; a time that is further ahead is wrong
 
 
 def now() -> int:

@@ -59,6 +59,7 @@ class Worker:
                 if erasures != (erasures := self.catalog.erasures):
                     self.cache.forget_local()
                 await self.catalog.preload()
+                await self.catalog.end_graces()
             except DatabaseFailed:
                 pass  # its cause is logged already
             except Exception as error:

@@ -15,6 +15,8 @@ class Caller(NamedTuple):
     tutor: str | None
     expires_at: int | None
     student: str | None = None  # a token's pseudonym
+    episode: str | None = None  # the pseudonym of the only episode that a token is good for
+    cohort: str | None = None  # the class that the backend put a token's student in
 
     @property
     def actor(self) -> str:
@@ -31,17 +33,32 @@ class Caller(NamedTuple):
         if self.tutor is not None and self.tutor != tutor:
             raise Forbidden(f"this credential is limited to tutor {self.tutor}", "tutor")
 
-    def require_student(self, pseudonym: str) -> None:
-        if self.student is not None and self.student != pseudonym:
+    def require_scope(self, student: str, episode: str, cohort: str | None) -> None:
+        """Refuse a message that names another student, episode or cohort than its token is bound to."""
+        if self.student is not None and self.student != student:
             raise Forbidden("this token is for another student", "student")
+        if self.episode and episode and self.episode != episode:
+            raise Forbidden("this token is for another episode", "episode")
+        if self.cohort and cohort and self.cohort != cohort:
+            raise Forbidden("this token is for another cohort", "cohort")
 
     def check_current(self) -> None:
         if self.expires_at is not None and self.expires_at <= clock.now():
             raise Unauthorized("the token has expired" if self.student else "the key was revoked")
 
 
-def issue_token(secret: bytes, key: Caller, tutor: str, pseudonym: str, expires: int) -> str:
-    return jwt.encode({"key": key.key_id, "tutor": tutor, "sub": pseudonym, "exp": expires}, secret, "HS256")
+def issue_token(secret: bytes, holder: Caller) -> str:
+    """Sign a token that `read_token` turns back into `holder`."""
+    assert holder.expires_at is not None
+    claims = {
+        "key": holder.key_id,
+        "tutor": holder.tutor,
+        "sub": holder.student,
+        "exp": holder.expires_at // clock.SECOND,
+        "episode": holder.episode,
+        "cohort": holder.cohort,
+    }
+    return jwt.encode({name: value for name, value in claims.items() if value}, secret, "HS256")
 
 
 @lru_cache(10_000)
@@ -51,4 +68,5 @@ def read_token(secret: bytes, token: bytes) -> Caller:
         claims: dict[str, Any] = jwt.decode(token, secret, ["HS256"], options={"verify_exp": False})
     except jwt.InvalidTokenError:
         raise Unauthorized("the key or token is not valid") from None
-    return Caller(claims["key"], "student", claims["tutor"], claims["exp"] * clock.SECOND, claims["sub"])
+    scope = claims["sub"], claims.get("episode"), claims.get("cohort")
+    return Caller(claims["key"], "student", claims["tutor"], claims["exp"] * clock.SECOND, *scope)

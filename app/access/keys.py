@@ -55,8 +55,16 @@ def revoke_key(connection: Connection, actor: str, key_id: str, grace_minutes: f
     end = clock.now() + round(grace_minutes * 60 * clock.SECOND)
     later = keys.c.expires_at.is_(None) | (keys.c.expires_at > end)
     connection.execute(update(keys).where(keys.c.id == key_id, later).values(expires_at=end))
+    if not grace_minutes:
+        connection.execute(update(keys).where(keys.c.id == key_id).values(revoked=True))
     audit.record(connection, actor, "key revoke", key=key_id, grace_minutes=grace_minutes)
     return _read(connection, key_id)
+
+
+def end_graces(connection: Connection, key_ids: list[str]) -> None:
+    """Record that these keys' grace has run out, so that a clock that is set back cannot revive them."""
+    audit.begin_change(connection)
+    connection.execute(update(keys).where(keys.c.id.in_(key_ids)).values(revoked=True))
 
 
 def rotate_key(connection: Connection, actor: str, key_id: str, grace_minutes: float = 0) -> NewKey:

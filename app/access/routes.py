@@ -3,26 +3,32 @@
 from datetime import datetime
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import Query
 from pydantic import BaseModel, Field
 
 from app import clock
 from app.access import keys
-from app.access.callers import issue_token
+from app.access.callers import Caller, issue_token
 from app.access.erasure import erase
 from app.episodes.messages import Flag, Id
 from app.storage.audit import AuditRecord, read_audit
 from app.strict import Strict
+from app.studies.spellings import refuse_rounded
 from app.tutors.definition import Label, TutorName
 from app.tutors.store import read_tutor
 from app.web.dependencies import Backend, DeploymentAdmin, ThisWorker, change
+from app.web.parsing import JsonRouter
 
-router = APIRouter(tags=["Access"])
+router = JsonRouter(tags=["Access"])
 
 
 class TokenRequest(Strict):
     tutor: TutorName
     student: Id
+    episode: Id | None = Field(None, description="Makes the token good for this episode alone")
+    cohort: Id | None = Field(
+        None, description="The student's class, which a browser cannot be trusted to name"
+    )
     seconds: int = Field(900, strict=True, ge=1, le=4 * 3600)
 
 
@@ -59,11 +65,16 @@ async def create_token(request: TokenRequest, caller: Backend, worker: ThisWorke
     caller.require_tutor(request.tutor)
     if request.tutor not in worker.catalog.tutors:
         await worker.database.promptly(read_tutor, request.tutor)
-    pseudonyms, expires = worker.catalog.pseudonyms, clock.now() // clock.SECOND + request.seconds
-    token = issue_token(
-        pseudonyms.token_secret, caller, request.tutor, pseudonyms.student(request.student), expires
+    pseudonyms, expires = (
+        worker.catalog.pseudonyms,
+        (clock.now() // clock.SECOND + request.seconds) * clock.SECOND,
     )
-    return Token(token=token, expires_at=clock.to_datetime(expires * clock.SECOND))
+    student, episode = (
+        pseudonyms.student(request.student),
+        pseudonyms.episode(request.student, request.episode),
+    )
+    holder = Caller(caller.key_id, "student", request.tutor, expires, student, episode, request.cohort)
+    return Token(token=issue_token(pseudonyms.token_secret, holder), expires_at=clock.to_datetime(expires))
 
 
 @router.get("/admin/keys")
@@ -90,6 +101,7 @@ async def revoke_key(request: KeyEnding, caller: DeploymentAdmin, worker: ThisWo
 @router.post("/admin/erasures")
 async def erase_student(request: ErasureRequest, caller: DeploymentAdmin, worker: ThisWorker) -> Erasure:
     """Delete a student from every tutor, for good. Their later requests get 410."""
+    refuse_rounded([request.student])
     await worker.catalog.refresh()
     pseudonym = worker.catalog.pseudonyms.student(request.student)
     return Erasure(

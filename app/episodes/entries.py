@@ -30,7 +30,7 @@ class Entry:
     key: EpisodeKey
     kind: str
     at: int | None
-    cohort: str | None
+    cohort: str | None  # from the backend, directly or bound into a token
     mark: int = 0  # equal for a repeat
     request: int | None = None
     level: Any = None
@@ -44,11 +44,13 @@ class Entry:
     skills: list[str] | None = None
     # A step decision's own `allowed`, which can only narrow what the episode's problem action permits.
     narrowing: np.ndarray | None = None
+    by_token: bool = False
+    claimed_cohort: str | None = None  # a cohort that only the browser named
+    student_id: str = ""  # as it was sent, for enrolment to try its other spellings; it is never stored
 
-    @property
-    def correction_mark(self) -> int:
-        """That of the row which overrules this request's decision, if there is one."""
-        return fingerprint(f"correction/{self.request}")
+    def correction_mark(self, by_token: bool) -> int:
+        """The mark of a row that takes this request's place. A token and its backend can each add one."""
+        return fingerprint(f"correction/{self.request}" + "/token" * by_token)
 
 
 def fingerprint(text: str) -> int:
@@ -56,11 +58,17 @@ def fingerprint(text: str) -> int:
 
 
 def make_entry(message: Message, tutor: RegisteredTutor, pseudonyms: Pseudonyms, caller: Caller) -> Entry:
-    student = pseudonyms.student(message.student)
-    caller.require_student(student)
-    key = EpisodeKey(tutor.name, student, pseudonyms.episode(message.student, message.episode))
+    student, episode = (
+        pseudonyms.student(message.student),
+        pseudonyms.episode(message.student, message.episode),
+    )
+    key = EpisodeKey(tutor.name, student, caller.episode or episode)
     kind = "decision" if isinstance(message, Decide) else message.type  # type: ignore[attr-defined]
     entry = Entry(key, kind, clock.to_microseconds(message.at) if message.at else None, message.cohort)
+    entry.student_id = message.student
+    if caller.student:
+        caller.require_scope(student, episode, message.cohort)
+        entry.by_token, entry.cohort, entry.claimed_cohort = True, caller.cohort, message.cohort
     if isinstance(message, Situation | Result | Step):
         # Only a hash is kept, since a request id may spell out a student's.
         entry.request = fingerprint(f"{key.tutor}/{key.episode}/{message.request_id}")
@@ -85,6 +93,8 @@ def make_entry(message: Message, tutor: RegisteredTutor, pseudonyms: Pseudonyms,
                 name: getattr(message, name) for name in ("skills", "correct", "hints", "seconds")
             }
         case Result():
+            if message.reward is not None:
+                _check_reward(message.reward, tutor, entry.by_token)
             report(
                 entry, reward=message.reward, result_correct=message.correct, result_seconds=message.seconds
             )
@@ -94,6 +104,11 @@ def make_entry(message: Message, tutor: RegisteredTutor, pseudonyms: Pseudonyms,
             column = f"{message.phase}test" + (f"_{message.name}" if message.name else "")
             report(entry, **{column: message.score / message.max_score})
         case End():
+            if caller.student and message.training_minutes is not None:
+                raise Forbidden(
+                    "a student's token cannot post training_minutes; post it from your backend",
+                    "training_minutes",
+                )
             report(entry, finished=message.finished, training_minutes=message.training_minutes)
     return entry
 
@@ -102,7 +117,8 @@ def report(entry: Entry, **columns: Any) -> Entry:
     """Values for dataset columns. Another value is a correction, and not a repeat, so it has its own mark."""
     entry.detail = {name: value for name, value in columns.items() if value is not None}
     content = (entry.key, entry.kind, entry.request, entry.at, entry.detail)
-    entry.mark = fingerprint(orjson.dumps(content, default=tuple).decode())
+    # The backend's report is never a repeat of a token's, since it outranks the token's later ones.
+    entry.mark = fingerprint(orjson.dumps(content, default=tuple).decode() + "/token" * entry.by_token)
     return entry
 
 
@@ -142,6 +158,20 @@ def _choose(entry: Entry, choice: Choice, tutor: RegisteredTutor) -> None:
     if not tutor.opens(allowed, choice.action):
         raise _not_open(choice.action, tutor, allowed, "action")
     entry.action, entry.chosen_by, entry.probability = choice.action, choice.chosen_by, choice.probability
+
+
+def _check_reward(reward: float, tutor: RegisteredTutor, by_token: bool) -> None:
+    if bounds := tutor.definition.reward_range:
+        if not bounds[0] <= reward <= bounds[1]:
+            raise InvalidInput(
+                f"reward {reward:g} is outside tutor {tutor.name}'s reward_range {list(bounds)}", "reward"
+            )
+    elif by_token:
+        raise Forbidden(
+            f"a student's token cannot post a reward, since tutor {tutor.name} has no reward_range; "
+            "add one to its file and run `preceptor tutor add`, or post rewards from your backend",
+            "reward",
+        )
 
 
 def _check_skills(tutor: RegisteredTutor, skills: list[str], what: str) -> None:

@@ -6,9 +6,21 @@ from typing import Any
 
 import orjson
 
+from app import clock
 from app.columns import NONE
 from app.episodes.log import REPORTS, Row
 from app.tutors.registered import RegisteredTutor
+
+
+def received_by(rows: Sequence[Row], moment: int) -> Sequence[Row]:
+    """The first rows of an episode, as far as they had arrived by this moment.
+
+    A row that is stamped in the future came from a wrong clock, and counts as arriving with the row before.
+    """
+    count = next((n + 1 for n in reversed(range(len(rows))) if rows[n].received_at <= moment), 0)
+    while count < len(rows) and rows[count].received_at > clock.now() + clock.SKEW:
+        count += 1
+    return rows[:count]
 
 
 def shown(rows: Iterable[Row]) -> list[Row]:
@@ -48,16 +60,30 @@ def open_actions(tutor: RegisteredTutor, rows: Iterable[Row]) -> list[str]:
 
 
 def reported(rows: Iterable[Row]) -> dict[int | None, dict[str, Any]]:
-    """Column values from results, by request, and from tests and ends, under None. The later `at` wins."""
+    """Column values from results, by request, and from tests and ends, under None.
+
+    The backend's value wins over a token's, and otherwise the later `at` wins.
+    """
     values: dict[int | None, dict[str, Any]] = {None: {}}
     reports = [row for row in rows if row.kind in REPORTS]
-    for row in sorted(reports, key=lambda row: (row.at, row.detail)):
+    for row in sorted(reports, key=lambda row: (not row.by_token, row.at, row.detail)):
         values.setdefault(row.request, {}).update(orjson.loads(row.detail))
     return values
 
 
 def cohort(rows: Iterable[Row]) -> str | None:
+    """The latest cohort that the backend named."""
     return max(((row.at, row.cohort) for row in rows if row.cohort), default=(0, None))[1]
+
+
+def claimed_cohort(rows: Sequence[Row]) -> str | None:
+    """The last cohort that a browser named, which may label an episode but never enrols it."""
+    return next((row.claimed_cohort for row in reversed(rows) if row.claimed_cohort), None)
+
+
+def study(rows: Iterable[Row]) -> str | None:
+    """The study in which the episode made its first decision."""
+    return next((orjson.loads(row.detail).get("study") for row in rows if row.kind == "decision"), None)
 
 
 def last_policy(rows: Sequence[Row]) -> str | None:
@@ -65,15 +91,32 @@ def last_policy(rows: Sequence[Row]) -> str | None:
 
 
 def move_stray_rewards(
-    rows: Sequence[Row], ordered: Sequence[Row], values: dict[int | None, dict[str, Any]]
+    rows: Sequence[Row],
+    ordered: Sequence[Row],
+    values: dict[int | None, dict[str, Any]],
+    bounds: tuple[float, float] | None,
 ) -> None:
-    """A reward for what has no row, such as a forced step never asked for, joins the row before it."""
+    """A reward for what has no row, such as a forced step never asked for, joins the row before it.
+
+    A token can invent any number of these. So they add nothing to a row that the backend rewarded, and
+    never take a row's reward out of `bounds`.
+    """
     placed, times = {row.request for row in ordered}, [row.at for row in ordered]
-    strays = {row.request: row.at for row in sorted(rows, key=lambda row: -row.at) if row.kind == "result"}
-    for request, at in sorted(strays.items(), key=lambda stray: stray[::-1]):
-        if request not in placed and "reward" in values[request]:
-            owner = values.setdefault(ordered[max(bisect_right(times, at) - 1, 0)].request, {})
-            owner["reward"] = owner.get("reward", 0) + values[request]["reward"]
+    results = sorted(
+        (row for row in rows if row.kind == "result"), key=lambda row: (not row.by_token, -row.at)
+    )
+    strays = {row.request: row.at for row in results if row.request not in placed}
+    vouched = {row.request for row in results if not row.by_token and '"reward"' in row.detail}
+    for request, at in sorted(strays.items(), key=lambda stray: (stray[0] not in vouched, *stray[::-1])):
+        if (reward := values[request].get("reward")) is None:
+            continue
+        owner = ordered[max(bisect_right(times, at) - 1, 0)].request
+        total = values.setdefault(owner, {}).get("reward", 0) + reward
+        if request in vouched:
+            values[owner]["reward"] = total if owner in vouched else reward
+            vouched.add(owner)
+        elif owner not in vouched and bounds:
+            values[owner]["reward"] = min(max(total, bounds[0]), bounds[1])
 
 
 def is_finished(outcomes: dict[str, Any]) -> bool:

@@ -1,7 +1,7 @@
 """Works out, in memory, the rows and answers that a batch of entries adds to its episodes."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,14 +10,16 @@ import orjson
 
 from app import clock
 from app.columns import CHOOSERS, LEVELS, NONE, POLICY
-from app.episodes.entries import Entry, EpisodeKey
+from app.episodes import repeats
+from app.episodes.entries import Entry, EpisodeKey, fingerprint
 from app.episodes.fold import advance, consider, policy_inputs, sample, state_type
 from app.episodes.log import Row
-from app.episodes.state import Episode, Head, by_policy, records, refold, track, tracker_states
+from app.episodes.state import Episode, Head, records, refold, replace_last_action, track, tracker_states
 from app.errors import Conflict, InvalidInput, PreceptorError, TooLarge
 from app.tracking.steps import problem_keys, skill_positions
 
 LONGEST_EPISODE = 20_000
+LONGEST_TOKEN_REPLAY = 500  # rows; a replay holds up other students, so a token cannot cause a long one
 SHOWN = ("decision", "choice")
 
 # A decision's answer, an event's status, or why either was refused.
@@ -33,11 +35,11 @@ class Plan:
         self.rows: list[Row] = []
         self.outcomes: dict[Entry, Outcome] = {}
         self.unsure: set[EpisodeKey] = set()
-        self._corrected: set[EpisodeKey] = set()
         self._rng = rng
         self._now = clock.now()
         self._marked = {(key, row.mark): row for key, episode in episodes.items() for row in episode.rows}
         self._cached_heads = {(key, one.head.mark) for key, one in episodes.items() if not one.checked}
+        self._latest: dict[EpisodeKey, int] = {}  # the time that a token's next `at` has to follow
 
     def take(self, entries: Sequence[Entry]) -> None:
         """Each episode's entries go in order, and each turn takes the next one of many episodes together."""
@@ -57,15 +59,18 @@ class Plan:
             for turn in turns.values():
                 (self._show if turn[0][0].kind in SHOWN else self._note)(turn)
             waiting = [queue for queue in waiting if queue]
-        self._refold(queues)
 
     def _is_new(self, entry: Entry, episode: Episode) -> bool:
         if (entry.key, entry.mark) in self._cached_heads:
             # A repeat; or, if the log has lost that row, one that would pass as its own predecessor.
             self._need_log(entry)
-        elif earlier := self._marked.get((entry.key, entry.mark)):
+        elif (earlier := self._marked.get((entry.key, entry.mark))) and not repeats.restores_value(
+            entry, episode.rows
+        ):
             self.outcomes[entry] = self._repeat(entry, episode, earlier)
-        elif episode.head.sequence >= LONGEST_EPISODE and entry.kind not in ("test", "end"):
+        elif episode.head.sequence >= LONGEST_EPISODE and (
+            entry.by_token or entry.kind not in ("test", "end")
+        ):
             self._refuse(entry, TooLarge(f"an episode holds at most {LONGEST_EPISODE} events; start another"))
         elif entry.kind == "decision" and not episode.policy.version:
             self.outcomes[entry] = Conflict(
@@ -87,7 +92,19 @@ class Plan:
     def _note(self, turn: Turn) -> None:
         steps = []
         for entry, episode in turn:
-            row = self._append(entry, episode, entry.detail)
+            if (
+                entry.key,
+                entry.mark,
+            ) in self._marked:  # it restores a value, so the earlier row has its mark
+                row = self._append(
+                    replace(entry, mark=fingerprint(f"{entry.mark}/{episode.head.mark}")),
+                    episode,
+                    entry.detail,
+                )
+            else:
+                row = self._append(entry, episode, entry.detail)
+            if "pretest" in entry.detail:
+                episode.folded = b""  # the memory is folded again, as if the pretest had been known all along
             self.outcomes[entry] = "accepted"
             if entry.kind == "step":
                 steps.append((episode, row, entry.detail))
@@ -95,8 +112,8 @@ class Plan:
             track(steps)
 
     def _show(self, turn: Turn) -> None:
-        if self._corrected:
-            self._refold(entry.key for entry, _ in turn)
+        if not all(episode.folded for _, episode in turn) and not (turn := self._fold(turn)):
+            return
         tutor, policy = turn[0][1].tutor, turn[0][1].policy
         states = np.frombuffer(
             b"".join([episode.folded for _, episode in turn]), state_type(policy.memory_size)
@@ -110,7 +127,7 @@ class Plan:
 
         level = np.array([LEVELS.index(entry.level) for entry, _ in turn])
         packed = _features(turn, level)
-        inputs = policy_inputs(tutor.unpack(packed), np.nan)
+        inputs = policy_inputs(tutor.unpack(packed), np.array([episode.pretest for _, episode in turn]))
         outlook = consider(policy, states, inputs, level, np.array(list(map(tutor.mask, spelled))))
         if not np.isfinite(outlook.probabilities).all():
             raise PreceptorError(f"policy {policy.version} gave probabilities that are not numbers")
@@ -141,6 +158,27 @@ class Plan:
         for (_, episode), folded in zip(turn, records(after), strict=True):
             episode.folded = folded
 
+    def _fold(self, turn: Turn) -> Turn:
+        """Replay the episodes whose memory a decision needs, and return the entries that have one.
+
+        A choice needs none, so a run of corrections and choices costs one replay, at the next decision.
+        """
+        due = []
+        for entry, episode in turn:
+            if episode.folded:
+                continue
+            if entry.kind == "choice":
+                (features,) = _features([(entry, episode)], np.array([LEVELS.index(entry.level)]))
+                self._append(entry, episode, {}, features)
+                self.outcomes[entry] = "accepted"
+            elif episode.has_all_rows:
+                due.append(episode)
+            else:
+                self.unsure.add(entry.key)
+        if due:
+            refold(due)
+        return [(entry, episode) for entry, episode in turn if episode.folded]
+
     def _open_actions(self, entry: Entry, episode: Episode, under: int) -> str:
         """What is open, given the episode's last problem action; if nothing, the entry is refused."""
         tutor = episode.tutor
@@ -166,33 +204,43 @@ class Plan:
             return "duplicate"
         if earlier.level != entry.level or len({earlier.problem, entry.problem} - {None}) > 1:
             return Conflict("this request_id was already used for another level or problem", "request_id")
-        shown = self._marked.get((entry.key, entry.correction_mark), earlier)
+        corrections = (self._marked.get((entry.key, entry.correction_mark(token))) for token in (False, True))
+        shown = next(filter(None, corrections), earlier)
         if entry.kind == "decision":
             return _answer(shown, orjson.loads(shown.detail) or _certain(episode, shown))
         if (shown.action, shown.chosen_by) == (entry.action, entry.chosen_by):
             return "duplicate"
-        if shown.kind != "decision":
-            return Conflict(f"this request_id was already reported as {shown.action}", "request_id")
-        self._correct(replace(entry, kind="correction", mark=entry.correction_mark), episode, earlier)
-        return "accepted"
+        following = [row for row in episode.rows if row.sequence > earlier.sequence]
+        return repeats.refuse_correction(entry, shown, following) or self._correct(
+            entry, episode, shown, following
+        )
 
-    def _correct(self, entry: Entry, episode: Episode, decision: Row) -> None:
-        """The student saw another action than the decision's, so memory is folded again without that one."""
-        entry.at, entry.problem = entry.at or decision.at, entry.problem or decision.problem
-        if entry.allowed is None and episode.tutor.opens(decision.allowed or "", entry.action):
-            entry.allowed = decision.allowed
-        self._append(entry, episode, {}, entry.features or decision.features)
-        if len(episode.rows) > episode.head.sequence:  # all of them
-            self._corrected.add(entry.key)
+    def _correct(self, entry: Entry, episode: Episode, shown: Row, following: list[Row]) -> Outcome:
+        """Log that the student saw another action than `shown` has, and put the memory right."""
+        entry = replace(entry, kind="correction", mark=entry.correction_mark(entry.by_token))
+        entry.at, entry.problem = (
+            (None if entry.by_token else entry.at) or shown.at,
+            entry.problem or shown.problem,
+        )
+        if entry.allowed is None and episode.tutor.opens(shown.allowed or "", entry.action):
+            entry.allowed = shown.allowed
+        features = entry.features or shown.features
+        only_last_action = (
+            shown.kind == "decision"
+            and (features, entry.allowed) == (shown.features, shown.allowed)
+            and len(following) == episode.head.sequence - shown.sequence
+            and not any(row.kind in SHOWN for row in following)
+        )
+        if entry.by_token and not only_last_action and episode.head.sequence > LONGEST_TOKEN_REPLAY:
+            return Conflict(
+                "in so long an episode, a token can correct only the last decision's action", "action"
+            )
+        row = self._append(entry, episode, {}, features)
+        if only_last_action and episode.folded:
+            replace_last_action(episode, row)
         else:
-            self.unsure.add(entry.key)
-
-    def _refold(self, keys: Iterable[EpisodeKey]) -> None:
-        """Once for a run of corrections, and only when the memory is next needed."""
-        due = self._corrected.intersection(keys)
-        self._corrected -= due
-        for group in by_policy([self.episodes[key] for key in due]):
-            refold(group)
+            episode.folded = b""
+        return "accepted"
 
     def _append(
         self,
@@ -202,17 +250,27 @@ class Plan:
         features: bytes | None = None,
         drawn: tuple[str, str, str, float, str] | None = None,
     ) -> Row:
-        # Strictly rising, so that rows with no time of their own stay in commit order whatever the clocks do.
         last = episode.head
         sequence, received_at = last.sequence + 1, max(self._now, last.received_at + 1)
+        # Times rise from row to row though replicas' clocks differ, but they follow no clock that was wrong.
+        if received_at > self._now + clock.SKEW:
+            received_at = self._now
+        at = entry.at or received_at
+        if entry.by_token and entry.kind != "correction":
+            # A token's date is believed only between the episode's last row and now, as after an outage.
+            if not self._latest.get(entry.key, last.received_at or received_at) < at <= received_at:
+                at = received_at
+            self._latest[entry.key] = at
+        elif entry.by_token:
+            self._latest.setdefault(entry.key, last.received_at)
         episode.head = Head(sequence, entry.mark, received_at)
         row = Row._make(
             (
                 *entry.key,
                 *(sequence, last.mark if sequence else None, entry.mark, entry.request, entry.kind),
-                *(entry.at or received_at, received_at, entry.cohort, entry.level, entry.problem),
+                *(at, received_at, entry.cohort, entry.level, entry.problem),
                 *(drawn or (entry.action, entry.chosen_by, entry.allowed, entry.probability, None)),
-                *(features, orjson.dumps(detail).decode()),
+                *(features, orjson.dumps(detail).decode(), entry.by_token, entry.claimed_cohort),
             )
         )
         episode.rows.append(row)

@@ -1,13 +1,16 @@
 """Takes a batch through the decision path: one exchange with the cache, one plan, one commit."""
 
 import asyncio
+import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
 
 import numpy as np
+from sqlalchemy import Connection, select
 
+from app.access.pseudonyms import Pseudonyms
 from app.catalog import Catalog
 from app.episodes import history, log
 from app.episodes.appending import Appender
@@ -18,10 +21,13 @@ from app.episodes.state import Episode, from_bytes, head_of, rebuild
 from app.errors import Erased, Unavailable
 from app.monitoring import metrics
 from app.storage.database import Database
+from app.storage.schema import assignments
 from app.studies.assigning import Newcomer, enrol
+from app.studies.spellings import spellings
 
 ATTEMPTS = 20
 EPISODES_A_READ = 32
+LONG_REPLAY = 200  # rows; more than this are replayed in a thread, so that the event loop keeps turning
 Waiting = dict[EpisodeKey, list[Entry]]
 
 
@@ -44,7 +50,11 @@ class Recorder:
                 cached = {key: episodes.pop(key, None) for key in doubtful}
                 episodes |= await self._from_log(cached, entries)
             plan = Plan({key: episode.copy() for key, episode in episodes.items()}, self._rng)
-            plan.take([entry for entry in entries if entry.key in episodes])
+            taken = [entry for entry in entries if entry.key in episodes]
+            if _are_long(episode.rows for episode in episodes.values()):
+                await asyncio.to_thread(plan.take, taken)
+            else:
+                plan.take(taken)
             doubtful = plan.unsure or await self._commit(plan.rows)
             if not doubtful:
                 metrics.count_rows(plan.rows)
@@ -71,13 +81,19 @@ class Recorder:
     async def _from_cache(self, keys: set[EpisodeKey]) -> dict[EpisodeKey, Episode]:
         catalog, episodes = self._catalog, {}
         for key, packed in (await self._cache.exchange(keys)).items():
-            version, head, pinned, folded, tracked = from_bytes(packed)
-            if not folded or version != catalog.version_for(key.tutor, version if pinned else None):
+            version, head, pinned, folded, tracked, pretest, revision = from_bytes(packed)
+            if not (folded or pinned) or version != catalog.version_for(
+                key.tutor, version if pinned else None
+            ):
                 continue
+            if 0 <= revision < catalog.revision and math.isnan(pretest):
+                continue  # a roster may have given the pretest since
             if not pinned and key.tutor in catalog.studies:
                 continue  # enrolment needs the pretest, which only the log has
             if policy := catalog.loaded_policy(key.tutor, version):
-                episodes[key] = Episode(catalog.tutors[key.tutor], policy, head, pinned, folded, tracked)
+                episodes[key] = Episode(
+                    catalog.tutors[key.tutor], policy, head, pinned, folded, tracked, pretest, revision
+                )
         return episodes
 
     async def _from_log(
@@ -105,15 +121,18 @@ class Recorder:
         catalog, episodes = self._catalog, {}
         entries = [entry for key in known for entry in waiting[key]]
         marks = {
-            (entry.key.student, mark) for entry in entries for mark in (entry.mark, entry.correction_mark)
+            (entry.key.student, mark)
+            for entry in entries
+            for mark in (entry.mark, entry.correction_mark(False), entry.correction_mark(True))
         }
-        for key, rows in (await self._database.promptly(log.glance, known, marks)).items():
+        choices = {entry.mark for entry in entries if entry.kind == "choice"}
+        for key, rows in (await self._database.promptly(log.glance, known, marks, choices)).items():
             episode, head = known[key], head_of(rows)
             if episode and episode.head == head:
                 episodes[key] = replace(episode, rows=rows, checked=True)
             elif rows and _only_reports(waiting[key]):
                 tutor, policy = catalog.tutors[key.tutor], await catalog.policy(key.tutor, "")
-                episodes[key] = Episode(tutor, policy, head, False, b"", b"", rows, checked=True)
+                episodes[key] = Episode(tutor, policy, head, False, b"", b"", rows=rows, checked=True)
         return episodes
 
     async def _rebuild(
@@ -121,16 +140,30 @@ class Recorder:
     ) -> dict[EpisodeKey, Episode]:
         catalog, logs = self._catalog, await self._database.promptly(log.read, known)
         enrolled = await self._enrol(logs, waiting)
+        studies = {
+            key: enrolled[key][1] if key in enrolled else history.study(rows) for key, rows in logs.items()
+        }
+        members = {key: study for key, study in studies.items() if study}
+        revision = catalog.revision
+        pretests = await self._database.promptly(_roster_pretests, members) if members else {}
         episodes, sources = {}, {}
         for key, rows in logs.items():
             own = enrolled[key][0] if key in enrolled else history.last_policy(rows)
             policy = await catalog.policy(key.tutor, catalog.version_for(key.tutor, own))
             if (episode := known[key]) and (episode.policy, episode.head) == (policy, head_of(rows)):
-                # A correction needs the rows, and replays them itself.
+                # The state is current, and the plan replays the rows if it has to.
                 episodes[key] = replace(episode, rows=rows, checked=True)
             else:
-                sources[key] = catalog.tutors[key.tutor], policy, rows
-        episodes |= dict(zip(sources, rebuild(list(sources.values())), strict=True))
+                sources[key] = catalog.tutors[key.tutor], policy, rows, pretests.get(key, math.nan)
+        work = list(sources.values())
+        rebuilt = (
+            await asyncio.to_thread(rebuild, work)
+            if _are_long(logs[key] for key in sources)
+            else rebuild(work)
+        )
+        episodes |= dict(zip(sources, rebuilt, strict=True))
+        for key in members.keys() & sources.keys():
+            episodes[key].roster_revision = revision
         for key, (_, study) in enrolled.items():
             episodes[key].study = study
         metrics.REBUILDS.inc(sum(bool(logs[key]) for key in sources))
@@ -141,7 +174,7 @@ class Recorder:
         enrolled = {}
         for tutor, study in self._catalog.studies.items():
             newcomers = {
-                key: _newcomer(key, rows, waiting[key])
+                key: _newcomer(key, rows, waiting[key], self._catalog.pseudonyms)
                 for key, rows in logs.items()
                 if key.tutor == tutor
                 and not history.last_policy(rows)
@@ -161,8 +194,24 @@ def _only_reports(entries: list[Entry]) -> bool:
     return all(entry.kind in log.REPORTS for entry in entries)
 
 
-def _newcomer(key: EpisodeKey, rows: list[log.Row], entries: list[Entry]) -> Newcomer:
+def _are_long(logs: Iterable[list[log.Row]]) -> bool:
+    return max(map(len, logs), default=0) > LONG_REPLAY
+
+
+def _roster_pretests(connection: Connection, studies: dict[EpisodeKey, str]) -> dict[EpisodeKey, float]:
+    """The pretest, if any, that each episode's study has on record for its student."""
+    query = select(assignments.c.study, assignments.c.student, assignments.c.pretest).where(
+        assignments.c.study.in_(set(studies.values())),
+        assignments.c.student.in_({key.student for key in studies}),
+        assignments.c.pretest.is_not(None),
+    )
+    known = {(study, student): pretest for study, student, pretest in connection.execute(query)}
+    return {key: known[study, key.student] for key, study in studies.items() if (study, key.student) in known}
+
+
+def _newcomer(key: EpisodeKey, rows: list[log.Row], entries: list[Entry], pseudonyms: Pseudonyms) -> Newcomer:
     cohort, pretest = history.cohort(rows), history.reported(rows)[None].get("pretest")
     for entry in entries:
         cohort, pretest = entry.cohort or cohort, entry.detail.get("pretest", pretest)
-    return Newcomer(key.student, cohort, pretest)
+    others = [pseudonyms.student(name) for name in spellings(entries[0].student_id)]
+    return Newcomer(key.student, cohort, pretest, others)

@@ -10,9 +10,9 @@ from sqlalchemy import Connection
 
 from app import clock
 from app.columns import DATASET_FILES, PARQUET_FILE, STUDY_FILE, TUTOR_FILE
+from app.episodes.appending import SETTLING_SECONDS, wait_for_appends
 from app.errors import InvalidInput
 from app.outputs import staged_folder
-from app.settings import Settings
 from app.studies.progress import progress
 from app.tables.writing import stream_csv
 from app.trajectories.reading import Trajectories
@@ -26,8 +26,9 @@ def export(connection: Connection, selection: Selection, sink: BinaryIO) -> int:
     """Returns the number of rows."""
     assert selection.as_of is not None
     # A row that was stamped before the moment may still be on its way into the log.
-    settled = selection.as_of.timestamp() + min(Settings.load().database_timeout, 2)
-    time.sleep(max(0, settled - time.time()))
+    settled = selection.as_of.timestamp() + SETTLING_SECONDS
+    time.sleep(min(max(0, settled - time.time()), SETTLING_SECONDS))
+    wait_for_appends(connection)
     trajectories, rows = Trajectories(connection, selection), 0
     if selection.format == "parquet":
         # Dictionaries pay on the text columns only.

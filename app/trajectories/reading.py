@@ -30,15 +30,16 @@ class Trajectories:
         assert selection.as_of is not None
         self._connection, self._selection = connection, selection
         self.tutor = read_tutor(connection, selection.tutor)
-        self._logged = (
-            events.c.tutor == selection.tutor,
-            events.c.received_at <= clock.to_microseconds(selection.as_of),
-        )
+        self._moment = clock.to_microseconds(selection.as_of)
         self._lately = clock.to_microseconds(selection.as_of - ABANDONED_AFTER)
         self._withheld = withheld(connection, selection.tutor)
         self._memberships = Memberships(connection, selection.tutor)
 
-        tests = select(events.c.student, events.c.detail).where(*self._logged, events.c.kind == "test")
+        tests = select(events.c.student, events.c.detail).where(
+            events.c.kind == "test",
+            events.c.tutor == selection.tutor,
+            ~events.c.received_at.between(self._moment + 1, clock.now() + clock.SKEW),
+        )
         named = connection.execute(tests.where(events.c.detail.contains(NAMED_POSTTEST, autoescape=True)))
         posttests = {
             name
@@ -56,7 +57,7 @@ class Trajectories:
     def chunks(self, size: int = 500) -> Iterator[pa.Table]:
         query = (
             select(*log.COLUMNS)
-            .where(*self._logged, self._may_be_selected())
+            .where(events.c.tutor == self._selection.tutor, self._may_be_selected())
             .order_by(events.c.student, events.c.episode, events.c.sequence)
         )
         rows = map(log.Row._make, in_pages(self._connection, query))
@@ -80,24 +81,27 @@ class Trajectories:
         if wanted.study:
             return events.c.student.in_(members.where(assignments.c.study == wanted.study))
         if wanted.cohort:
-            named = select(events.c.student).where(events.c.cohort == wanted.cohort)
+            named = select(events.c.student).where(
+                (events.c.cohort == wanted.cohort) | (events.c.claimed_cohort == wanted.cohort)
+            )
             return events.c.student.in_(named.union(members.where(assignments.c.cohort == wanted.cohort)))
         return true()
 
     def _records(self, rows: list[log.Row]) -> list[Record]:
         """One episode's part of the table; nothing if the selection leaves it out."""
+        rows = log.with_rising_times(history.received_by(rows, self._moment))
         timed = history.on_one_clock(rows)
         shown = sorted(history.shown(timed), key=lambda row: row.at)
         if not shown:
             return []
         reported, member = history.reported(rows), self._memberships.of(rows)
-        history.move_stray_rewards(timed, shown, reported)
+        history.move_stray_rewards(timed, shown, reported, self.tutor.definition.reward_range)
         finished, ended = history.is_finished(reported[None]), "finished" in reported[None]
         last_seen = min(shown[-1].at, rows[-1].received_at)  # a clock that is ahead keeps no one at work
         episode = {
             "student": rows[0].student,
             "episode": rows[0].episode or None,
-            "cohort": (member and member.cohort) or history.cohort(rows),
+            "cohort": (member and member.cohort) or history.cohort(rows) or history.claimed_cohort(rows),
             "condition": member and member.condition,
             "pretest": member and member.pretest,
             **reported[None],

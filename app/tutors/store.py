@@ -1,7 +1,8 @@
-"""Registers tutors. A tutor may gain features, and change in no other way."""
+"""Registers tutors. A tutor may gain features and change its reward range, and may change in no other way."""
 
 from sqlalchemy import Connection, insert, select, update
 
+from app import clock
 from app.errors import Conflict, NotFound, some
 from app.storage import audit
 from app.storage.schema import tutors
@@ -47,13 +48,29 @@ def add_tutor(connection: Connection, actor: str, tutor: Tutor) -> str:
     if changed:
         raise Conflict(
             f"tutor {tutor.name} is registered with other {', '.join(changed)}; "
-            "it may only gain features, and any other change needs a new name"
+            "it may only gain features or change its reward_range, and any other change needs a new name"
         )
     gained = [name for name in tutor.features if name not in old.features]
-    if not gained:
+    changes = [f"gained {some(gained)}"] if gained else []
+    if tutor.reward_range != old.reward_range:
+        changes.append(
+            f"now has reward_range {list(tutor.reward_range)}"
+            if tutor.reward_range
+            else "now has no reward_range"
+        )
+    if not changes:
         return f"Tutor {tutor.name} is already registered"
     # New features go last, whatever the file's order, because the log stores values by position.
-    definition = old.model_dump(mode="json") | {"features": [*old.features, *gained]}
-    connection.execute(update(tutors).where(tutors.c.name == tutor.name).values(definition=definition))
-    audit.record(connection, actor, "tutor add", tutor=tutor.name, gained=gained)
-    return f"Tutor {tutor.name} gained {some(gained)}"
+    definition = old.model_dump(mode="json") | {
+        "features": [*old.features, *gained],
+        "reward_range": tutor.reward_range,
+    }
+    connection.execute(
+        update(tutors)
+        .where(tutors.c.name == tutor.name)
+        .values(definition=definition, changed_at=clock.now())
+    )
+    audit.record(
+        connection, actor, "tutor add", tutor=tutor.name, gained=gained, reward_range=tutor.reward_range
+    )
+    return f"Tutor {tutor.name} {', and '.join(changes)}"

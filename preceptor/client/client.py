@@ -138,9 +138,17 @@ class Client:
         finally:
             self._connection.http.close()
 
-    def token(self, student: Id, seconds: int = 900) -> str:
-        """For a browser: good for this student alone, and not for test scores."""
-        request = {"tutor": self._tutor, "student": student, "seconds": seconds}
+    def token(
+        self, student: Id, seconds: int = 900, *, episode: Id | None = None, cohort: Id | None = None
+    ) -> str:
+        """For a browser: good for this student alone, and bound to `episode` and `cohort` if given."""
+        request = {
+            "tutor": self._tutor,
+            "student": student,
+            "seconds": seconds,
+            "episode": episode,
+            "cohort": cohort,
+        }
         return self._connection.post("/tokens", request, time.monotonic() + self._timeout)["token"]
 
     def trajectories(self, **filters: Any) -> "pd.DataFrame":
@@ -204,11 +212,18 @@ class Client:
     ) -> Fields:
         events = list(waiting.values())
         reply = self._connection.post(path, {**fields, **own.who, "events": events}, deadline)
+        rejected = []
         with self._lock:
-            # An overlapping call may have had the answer first, and an error is raised once.
-            mine = [own.unsent.pop(number, None) for number in waiting]
-        answers = zip(mine, reply["results"], strict=True)
-        if rejected := [(event, result["error"]) for event, result in answers if event and result["error"]]:
+            for number, result in zip(waiting, reply["results"], strict=True):
+                # An overlapping call may have had the answer first, and an error is raised once.
+                if not (event := own.unsent.pop(number, None)) or not (error := result["error"]):
+                    continue
+                own.forget(event)
+                if (error["code"], error["field"]) == ("conflict", "action"):
+                    logger.warning("A stale choice was not logged: %s", error["message"])
+                else:
+                    rejected.append((event, error))
+        if rejected:
             event, error = rejected[0]
             message = f"a {event.get('type')} event was rejected: {error['message']}"
             raise PreceptorError(message, error["field"], error["code"], rejected=rejected)

@@ -50,6 +50,11 @@ class Episode:
             decision = Decision.certain(event["request_id"], event["action"], fallback)
             self.remember(event | {"level": level}, decision)
 
+    def forget(self, event: Fields) -> None:
+        """Stop taking a choice that the service rejected for the action that was shown."""
+        if event.get("type") == "choice":
+            self.decisions.pop(str(event.get("request_id")), None)
+
     def open_actions(self, request: Fields) -> list[str]:
         """By what the request itself says."""
         permitted: Sequence[str] = list(self._actions)

@@ -69,6 +69,27 @@ test("two tabs show one action, and send each event in order", async () => {
   assert.deepEqual(await Promise.all([one.close(), other.close()]), [true, true]);
 });
 
+test("a stale tab cannot undo a decision that was shown, on this computer or another", async () => {
+  const options = { cohort: "stale: WE/policy/nan PS/policy/1", storage: newStorage() };
+  const [active, stale] = [open("stale", options), open("stale", options)];
+  const served = await active.decide("p1", { problem: "halves", allowed: ["WE"] });
+  active.record(step("p1-s1", { problem: "halves" }));
+  await active.flush();
+  const elsewhere = open("stale");
+  for (const tab of [stale, elsewhere]) {
+    tab.record({ type: "choice", request_id: "p1", action: "PS", chosen_by: "student" });
+    assert.deepEqual(await tab.decide("p1"), served);
+  }
+
+  const offline = open("stale");
+  await fail("503");
+  assert.equal((await offline.decide("p1")).action, "PS");
+  await fail("none");
+  assert.equal((await offline.decide("p2", { allowed: ["PS"] })).fallback, null);
+  assert.deepEqual(await offline.decide("p1"), served);
+  await Promise.all([active, stale, elsewhere, offline].map((tab) => tab.close()));
+});
+
 test("students who share a computer are kept apart", async () => {
   const storage = newStorage();
   const hers = { storage, cohort: "first: WE/tutor/nan" };

@@ -29,4 +29,4 @@ def test_the_module_against_the_service(deployment, service, relay, tutor):
         assert " ".join(f"{a}/{by}/{right:g}" for a, by, right in columns) == cohort.partition(": ")[2], (
             cohort
         )
-    assert len(logs) == 8
+    assert len(logs) == 9

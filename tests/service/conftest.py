@@ -42,6 +42,9 @@ class Lessons:
             **fields,
         }
 
+    def token(self, student, **fields):
+        return self.service.post("/tokens", {"tutor": self.tutor, "student": student, **fields})["token"]
+
     def pseudonym(self, student):
         return self.deployment.call(Pseudonyms.read).student(student)
 

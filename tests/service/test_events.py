@@ -74,8 +74,8 @@ def test_scores_finish_an_episode_and_the_later_one_wins(lessons):
     assert (row["pretest"], row["finished"], row["training_minutes"]) == (0.25, False, 30)
     assert np.isnan(row["posttest"])
 
-    statuses = [lessons.statuses("ann", score("post", value))[0] for value in (14, 14, 15, 14)]
-    assert statuses == ["accepted", "duplicate", "accepted", "duplicate"]
+    statuses = [lessons.statuses("ann", score("post", value))[0] for value in (14, 14, 15, 14, 14, 15)]
+    assert statuses == ["accepted", "duplicate", "accepted", "accepted", "duplicate", "accepted"]
     lessons.send("ann", score("post", 2, at="2020-01-01T00:00:00Z"), score("post", 18, name="isomorphic"))
     row = lessons.table().iloc[0]
     assert (row["posttest"], row["posttest_isomorphic"], row["finished"]) == (0.75, 0.9, True)

@@ -10,6 +10,7 @@ export interface Options<Name extends string = string, StepName extends string =
   student: Id;
   /** Which pass through the tutor, if a student has several. */
   episode?: Id;
+  /** From a browser this only labels the export. To enrol by class, bind the token to the cohort. */
   cohort?: Id;
   /** The tutor's `[actions]` table, in order of preference: an outage shows the first that is open. */
   actions: Readonly<Record<Name, readonly StepName[]>>;
@@ -80,6 +81,7 @@ export interface Choice<Action extends string = string> extends Situation<Action
 export interface Result extends Timed {
   type: "result";
   request_id: Id;
+  /** It must lie in the tutor's `reward_range`. Without one, a student's token can post no reward. */
   reward?: number | null;
   correct?: boolean | null;
   seconds?: number | null;
@@ -97,6 +99,7 @@ export interface Test extends Timed {
 export interface End extends Timed {
   type: "end";
   finished?: boolean;
+  /** Needs a key: a student's token cannot post it. */
   training_minutes?: number;
 }
 

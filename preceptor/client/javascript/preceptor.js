@@ -81,6 +81,9 @@ export class Episode {
 
   record(fields) {
     const event = { ...fields, at: fields.at ?? this.#now() };
+    // A stale tab may offer a choice that another tab has already settled.
+    const settled = event.chosen_by === "student" && this.#store.get(`shown/${event.request_id}`);
+    if (event.type === "choice" && settled) return warnOfStale(event);
     this.#enqueue(event);
     if (event.type === "choice") {
       const level = event.level ?? (Object.hasOwn(this.#options.actions, event.action) ? "problem" : "step");
@@ -152,9 +155,14 @@ export class Episode {
     const reply = await this.#call(path, { ...init, method: "POST", body });
     this.#failures = 0;
     for (const [key] of waiting) this.#store.remove(key);
-    const rejected = waiting
-      .map(([, event], place) => ({ event, error: reply.results[place].error }))
-      .filter(({ error }) => error);
+    const rejected = [];
+    for (const [place, [, event]] of waiting.entries()) {
+      const { error } = reply.results[place];
+      if (!error) continue;
+      if (event.type === "choice") this.#store.remove(`shown/${event.request_id}`);
+      if (error.code === "conflict" && error.field === "action") warnOfStale(event);
+      else rejected.push({ event, error });
+    }
     if (!rejected.length) return reply;
     const [{ event, error }] = rejected;
     const message = `a ${event.type} event was rejected: ${error.message}`;
@@ -315,6 +323,11 @@ async function read(response) {
 function certain(request_id, action) {
   const probabilities = { [action]: 1 };
   return { request_id, action, probability: 1, probabilities, clusters: [], policy: null, fallback: null };
+}
+
+// The first action stands, and the lesson goes on with it.
+function warnOfStale({ request_id, action }) {
+  console.warn(`Preceptor: ${request_id} already had an action, so the choice of ${action} is not logged`);
 }
 
 function invalid(field, reason, code = "invalid") {
