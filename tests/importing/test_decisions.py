@@ -192,6 +192,7 @@ def test_a_two_level_log_shows_its_action_table(run_import, tmp_path):
         ({"allowed": "PS"}, [], "the action WE was not open"),
         ({}, ["--reward-kind", "nlg"], "needs --pretest and --posttest"),
         ({"pretest": 1}, ["--max-score", 0], "above 0"),
+        ({"action": ["PS", "W\tE"] * 90}, [], "line 3, column action: .* control character"),
         ({"probability": 50}, [], "is not a probability"),
         ({"student": ["1.23457E+11", "s1"] * 90}, [], "line 2, column student"),
         ({"episode": "1.23457E+11"}, [], "line 2, column episode"),

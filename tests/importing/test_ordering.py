@@ -24,6 +24,11 @@ def test_a_file_that_was_appended_to_itself_needs_no_times(refusal, log):
     assert len(refusal(pd.concat([log, log]), *BEFORE)[1]()) == 180
 
 
+def test_a_student_who_is_listed_twice_does_not_earn_twice(refusal, log):
+    trial = log[::6].assign(reward=1)
+    assert set(refusal(pd.concat([trial, trial[:3]]), *BEFORE)[1]().episodes["reward"]) == {1}
+
+
 @pytest.mark.parametrize("stamp", [{}, {"at": "2025-03-04"}, {"at": TIMES[0], "step": np.arange(187) ** 2}])
 def test_rows_that_may_be_separate_events_are_kept(run_import, log, stamp):
     assert len(run_import(pd.concat([log, log[:7]]).assign(**stamp), *BEFORE)[0]) == 187

@@ -46,18 +46,19 @@ class Balance:
 
     def trace(self, values: np.ndarray, contrast: Contrast) -> str | None:
         """Describe a column that is never active on one side of a contrast, and often is on the other."""
-        change = changes(values, self._episode)[contrast.rows]
-        own, everywhere = values[contrast.rows], np.ones(len(change), dtype=bool)
-        signs = {
-            "is filled in": (~np.isnan(own), everywhere),
-            "is other than zero": (np.nan_to_num(own) != 0, everywhere),
-            "changes": (change != 0, ~np.isnan(change)),
-        }
-        for verb, (active, known) in signs.items():
-            for side, word in ((contrast.taken, "only"), (~contrast.taken, "never")):
+        own, change = values[contrast.rows], changes(values, self._episode)[contrast.rows]
+        filled, everywhere = np.nan_to_num(own), np.ones(len(own), dtype=bool)
+        for side, word in ((contrast.taken, "is"), (~contrast.taken, "is not")):
+            usual = filled[~side][0]
+            signs = {
+                "is filled in": (~np.isnan(own), everywhere),
+                f"is other than {usual:g}": (filled != usual, everywhere),
+                "changes": (change != 0, ~np.isnan(change)),
+            }
+            for verb, (active, known) in signs.items():
                 here, there = active[known & side], active[known & ~side]
                 if len(there) >= FEWEST_ROWS and not there.any() and here.sum() > TRACE_SHARE * len(here):
-                    return f"{verb} {word} where the action is {contrast.action}"
+                    return f"{verb} only where the action {word} {contrast.action}"
         return None
 
     def given(self, reward: np.ndarray, values: np.ndarray, contrast: Contrast) -> float:

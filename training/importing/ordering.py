@@ -78,7 +78,7 @@ def repeated_rows(
     """Which rows to drop as repeats of an earlier one, in `rows` and in the file's `others` columns.
 
     Equal rows can be separate events, so they raise the question only where one of `moments`, a time of day
-    or a counter, is equal too, or where every row of the file has a twin.
+    or a counter, is equal too; where every row has a twin; or where each episode would else have one row.
     """
     nothing = np.zeros(len(rows), dtype=bool)
     if request.repeats == "keep":
@@ -88,10 +88,11 @@ def repeated_rows(
         dated = moment.dtype.kind == "M" and (moment.dropna() == moment.dropna().dt.normalize()).all()
         stamped |= moment.notna().to_numpy() & (not dated)
     group = rows.groupby(list(rows), sort=False, dropna=False).ngroup().to_numpy()
+    episodes = len(rows.filter(["student", "episode"]).drop_duplicates())
 
     def in_question() -> np.ndarray:
         counts = np.bincount(group)
-        doubled = len(counts) >= MANY_ROWS and not (counts % 2).any()
+        doubled = len(counts) >= MANY_ROWS and (len(counts) == episodes or not (counts % 2).any())
         return pd.Series(group).duplicated().to_numpy() & (stamped | doubled | (request.repeats == "drop"))
 
     for column in others:

@@ -142,6 +142,9 @@ def _read(
     else:
         values = table.parse(name, kind_of(role) or STEP_COLUMNS[role])
 
+    if role in ("action", "problem_action", "skills"):
+        reason = "has a tab, a line break or another control character, which no name may hold"
+        table.refuse(name, values.str.contains(r"[\x00-\x1f]", na=False), reason)
     if role in ("student", "action"):
         table.refuse(name, values.isna(), f"names no {role}; fill it in or delete the row")
     elif role.endswith("probability"):
