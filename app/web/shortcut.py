@@ -30,22 +30,26 @@ class DecideShortcut(Connection):
             super()._start_asgi_task(cycle, app)
 
     def on_body(self, body: bytes) -> None:
-        super().on_body(body)
-        if self._held and len(self.cycle.body) > SMALL_BODY:
+        if self._held and len(self.cycle.body) + len(body) <= SMALL_BODY:
+            self.cycle.body += body
+            self._header_bytes = 0
+        else:
             self._release()
+            super().on_body(body)
 
     def on_message_complete(self) -> None:
-        super().on_message_complete()
-        if self._held:
+        if self._held and not self.flow.write_paused:
             cycle, front = self.cycle, self.app_state["front"]
-            reply = partial(self._reply, cycle)
-            if self.flow.write_paused or not front.decide_directly(cycle.scope, cycle.body, reply):
-                self._release()
-            self._held = False
+            if front.decide_directly(cycle.scope, cycle.body, partial(self._reply, cycle)):
+                self._held = self._is_receiving = cycle.more_body = False
+                return
+        self._release()
+        super().on_message_complete()
 
     def _release(self) -> None:
-        self._held = False
-        super()._start_asgi_task(self.cycle, self.app)
+        if self._held:
+            self._held = False
+            super()._start_asgi_task(self.cycle, self.app)
 
     def _reply(
         self, cycle: RequestResponseCycle, status: int, headers: list[tuple[bytes, bytes]], body: bytes

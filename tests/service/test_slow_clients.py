@@ -10,8 +10,6 @@ import pytest
 from tests.support.deployments import Deployment, bearer
 from tests.support.servers import children, wait_until
 
-TIMEOUT = 0.5
-
 
 @pytest.fixture(scope="module")
 def deployment(tmp_path_factory):
@@ -28,7 +26,7 @@ def service(deployment):
 
 @pytest.fixture(scope="module")
 def impatient(deployment):
-    return deployment.serve(client_timeout=TIMEOUT)
+    return deployment.serve(client_timeout=2)
 
 
 @pytest.fixture
@@ -106,8 +104,10 @@ def test_endless_headers_are_refused(service, connect):
     assert until_closed(connection).startswith(b"HTTP/1.1 413")
 
 
-def test_a_slow_but_steady_upload_is_served_and_its_connection_kept(deployment, make_lessons, connect):
-    lessons = make_lessons(deployment, deployment.serve(client_timeout=2))
+def test_a_slow_but_steady_upload_is_served_and_its_connection_kept(
+    deployment, impatient, make_lessons, connect
+):
+    lessons = make_lessons(deployment, impatient)
     body = json.dumps(lessons.request("ann", "p1")).encode().ljust(30_000)
     connection = connect(lessons.service, head("/decide", deployment.admin, len(body)))
     for start in range(0, len(body), 1000):
@@ -149,11 +149,10 @@ def test_a_student_has_a_share_of_the_requests(lessons, connect):
     check_serves(lessons, token(lessons, "honest"))
 
 
-def test_large_bodies_use_up_a_students_rate(deployment, make_lessons):
-    lessons = make_lessons(deployment, deployment.serve(token_rate=10))
-    headers, large = bearer(token(lessons, "ann")), json.dumps({"events": []}).ljust(1_000_000)
-    # The minute may turn once.
-    replies = [lessons.service.http.post("/events", content=large, headers=headers) for _ in range(3)]
+def test_large_bodies_use_up_a_students_rate(lessons):
+    headers, large = bearer(token(lessons, "ann")), json.dumps({"events": []}).ljust(16_000_000)
+    # Four of them pass 600 requests, and the minute may turn once.
+    replies = [lessons.service.http.post("/events", content=large, headers=headers) for _ in range(9)]
     assert replies[0].is_success
     assert 429 in [reply.status_code for reply in replies]
 
