@@ -38,6 +38,10 @@ def holds_numbers(kind: pa.DataType) -> bool:
 
 def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_floating(column.type):
+        if (
+            pc.max(pc.abs(column)).as_py() or 0
+        ) < 1e6:  # Arrow is quicker, but gives large numbers an exponent
+            return pc.if_else(pc.is_nan(column), None, column).cast(pa.string())
         # Spreadsheets and pandas keep a whole-number id as a float.
         exact = 2 ** (np.finfo(column.type.to_pandas_dtype()).nmant + 1)
         codes, distinct = pd.factorize(column.to_numpy())

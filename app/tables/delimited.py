@@ -1,22 +1,25 @@
 """Reads CSV and TSV. Every cell stays text until its column is asked for."""
 
 import csv
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import duckdb
 import numpy as np
 import pyarrow as pa
 
 from app.errors import InvalidInput
-from app.tables import duck
 from app.tables.header import SEARCHED_ROWS, find_header
 from app.tables.options import ReadOptions
+from app.tables.staging import by_column, open_text
 from app.tables.table import Table, table_of
 
 DELIMITERS = "\t;,|"
+BATCH_ROWS = 8192
 SPARE_COLUMNS = 8  # for separators that trail some rows
 # DuckDB drops all that follows a quotation mark that is never closed, so this blank row must arrive.
 LAST_ROW = "\f\f"
@@ -49,8 +52,15 @@ def read_delimited(path: Path, expected: Sequence[str], options: ReadOptions) ->
         raise UnicodeError("UTF-16 without a byte-order mark passes for UTF-8 that is full of NULs")
     width = max(map(len, start)) + SPARE_COLUMNS
     try:
-        with duck.connect(path, options.encoding, first_line - 1, f"\n{LAST_ROW}\n", width) as (db, copy):
-            read = duck.by_column(_rows(db, copy, delimiter, header, width))
+        # DuckDB takes a path for a pattern or a URL, fetches an extension for most encodings, and refuses
+        # mixed line ends. So it reads a copy with a plain name, in UTF-8, from the header on.
+        with TemporaryDirectory() as folder, connect(folder, width) as db:
+            copy = Path(folder, "rows")
+            with open_text(path, options.encoding) as source, copy.open("w", encoding="utf-8") as sink:
+                list(islice(source, first_line - 1))
+                shutil.copyfileobj(source, sink)
+                sink.write(f"\n{LAST_ROW}\n")
+            read = by_column(_rows(db, str(copy), delimiter, header, width).to_arrow_reader(BATCH_ROWS))
         if read(0)[-1:].to_pylist() != [LAST_ROW]:
             raise pa.ArrowInvalid("a quotation mark is opened and not closed")
     except (duckdb.Error, pa.ArrowException, OSError):
@@ -64,6 +74,18 @@ def read_delimited(path: Path, expected: Sequence[str], options: ReadOptions) ->
     if wrong.any():
         raise misfit(*record(int(np.argmax(wrong))))
     return table_of(path, header, read, lambda row: f"line {record(row)[0]}", options, delimiter)
+
+
+def connect(folder: str, width: int) -> duckdb.DuckDBPyConnection:
+    """Open a DuckDB that can reach nothing outside `folder`. Its memory limit stops it caching the file."""
+    db = duckdb.connect(
+        config={"threads": 1, "temp_directory": folder, "memory_limit": f"{64 + width // 8}MB"}
+    )
+    db.execute("SET allowed_directories = ?", [[folder]])
+    return db.execute(
+        "SET autoinstall_known_extensions = false; SET autoload_known_extensions = false;"
+        "SET enable_external_access = false; SET enable_progress_bar = false"
+    )
 
 
 def _rows(
@@ -95,7 +117,7 @@ def _records(
     path: Path, options: ReadOptions, delimiter: str, strict: bool = False
 ) -> Iterator[tuple[int, list[str]]]:
     """Yield each record with the line on which it starts, to find the header and to word errors."""
-    with duck.open_text(path, options.encoding) as file:
+    with open_text(path, options.encoding) as file:
         reader, line = (
             csv.reader(file, delimiter=delimiter, skipinitialspace=delimiter != " ", strict=strict),
             1,

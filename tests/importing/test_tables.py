@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from app.errors import InvalidInput
-from app.tables import duck
+from app.tables import delimited
 from app.tables.options import ReadOptions
 from app.tables.reading import read_table
 
@@ -93,7 +93,7 @@ def test_json_lines_may_nest_and_change(saved):
 
 
 def test_a_table_too_large_for_memory_reads_the_same(saved, monkeypatch):
-    monkeypatch.setattr(duck, "BATCH_ROWS", 7)
+    monkeypatch.setattr(delimited, "BATCH_ROWS", 7)
     table = saved("student,x\n" + "".join(f"s{number},{number}\n" for number in range(200)))
     assert list(table.numbers("x")) == list(range(200))
 
@@ -222,7 +222,7 @@ def test_a_path_names_one_file_and_is_no_pattern(saved, tmp_path, name):
 
 def test_duckdb_can_read_nothing_but_its_copy(tmp_path):
     (path := tmp_path / "t.csv").write_text(CLEAN)
-    with duck.connect(path, None) as (db, _), pytest.raises(duckdb.PermissionException):
+    with delimited.connect(str(tmp_path / "copy"), 1) as db, pytest.raises(duckdb.PermissionException):
         db.read_csv(str(path))
 
 
@@ -264,6 +264,21 @@ def test_json_lines_keep_what_was_written(saved):
     assert list(table.text("skills")) == ["a|b", "c"]
     assert (table.ids("id")[1], table.numbers("features.id")[1]) == (str(2**63 + 1), 1.5)
     assert table.place(1) == "line 3"
+
+
+def test_a_json_key_may_change_its_type_far_into_the_file(saved, monkeypatch):
+    monkeypatch.setattr("app.tables.json_lines.BATCH_LINES", 1)
+    records = [
+        {"student": 1, "x": None, "y": 1, "never": None, "features": {}},
+        {"student": "b", "x": -2, "y": 0.5, "features": None},
+        {"student": 3, "x": 4, "y": 2, "features": {"z": 7}},
+    ]
+    table = saved("\n".join(map(json.dumps, records)), "t.jsonl")
+    assert list(table.ids("student")) == ["1", "b", "3"]
+    np.testing.assert_array_equal(
+        [table.numbers(name) for name in ("x", "y", "z", "never")],
+        [[np.nan, -2, 4], [1, 0.5, 2], [np.nan, np.nan, 7], [np.nan] * 3],
+    )
 
 
 @pytest.mark.parametrize("line", ['{"student":', "[1]", "null", '{"student": 1}{"student": 2}'])
@@ -312,6 +327,16 @@ def workbook(**sheets):
             sheet[place] = value
     book.save(file := io.BytesIO())
     return file.getvalue()
+
+
+def test_an_opendocument_sheet_is_read(saved):
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    rows = "".join(f"<table:table-row>{cell.format(text)}</table:table-row>" for text in ("student", "007"))
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        archive.writestr("content.xml", f'<table:table table:name="Log">{rows}</table:table>')
+    assert list(saved(file.getvalue(), "t.ods").ids("student")) == ["007"]
 
 
 def test_one_of_two_like_sheets_must_be_named(saved):
