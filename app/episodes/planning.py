@@ -68,10 +68,10 @@ class Plan:
             entry, episode.rows
         ):
             self.outcomes[entry] = self._repeat(entry, episode, earlier)
-        elif episode.head.sequence >= LONGEST_EPISODE and (
-            entry.by_token or entry.kind not in ("test", "end")
-        ):
-            self._refuse(entry, TooLarge(f"an episode holds at most {LONGEST_EPISODE} events; start another"))
+        elif episode.head.sequence >= (most := _most_rows(entry)):
+            self._refuse(
+                entry, TooLarge(f"this credential can fill an episode to {most} events; start another")
+            )
         elif entry.kind == "decision" and not episode.policy.version:
             self.outcomes[entry] = Conflict(
                 f"tutor {entry.key.tutor} has no live policy; add one with --live"
@@ -277,6 +277,13 @@ class Plan:
         self.rows.append(row)
         self._marked[entry.key, entry.mark] = row
         return row
+
+
+def _most_rows(entry: Entry) -> float:
+    """The length of episode at which an entry is refused. A token cannot use up its backend's room."""
+    if entry.by_token:
+        return LONGEST_EPISODE // 2
+    return np.inf if entry.kind in ("test", "end") else LONGEST_EPISODE
 
 
 def _features(turn: Turn, level: np.ndarray) -> list[bytes | None]:

@@ -240,6 +240,23 @@ def test_unsent_events_outlive_an_episode_s_place_in_memory(connect, relay, depl
     assert deployment.table(tutor)["action"].tolist() == ["WE"] * 5
 
 
+def test_a_stale_choice_leaves_the_decision_and_the_lesson_goes_on(connect, relay, deployment, tutor, caplog):
+    with connect() as client:
+        served = client.decide("ann", "p1", allowed=["WE"])
+        stale = {"type": "choice", "request_id": "p1", "action": "PS", "chosen_by": "student"}
+        assert client.decide("ann", "p1", events=[stale]) == served
+    assert "stale choice" in caplog.text
+    assert deployment.table(tutor)["chosen_by"].tolist() == ["policy"]
+
+
+def test_a_token_is_bound_as_asked(connect, deployment, tutor):
+    with connect() as backend, connect(key=backend.token("ann", episode=2, cohort="7a")) as browser:
+        browser.decide("ann", "p1")
+        with pytest.raises(PreceptorError, match="another episode"):
+            browser.decide("ann", "p1", episode=3)
+    assert deployment.table(tutor)["cohort"].tolist() == ["7a"]
+
+
 def test_threads_share_a_client(connect, service, deployment, tutor):
     def lesson(student):
         return [client.decide(student, n, events=[step(n)], cohort=student).action for n in range(5)]

@@ -5,6 +5,8 @@ from itertools import permutations
 
 import pandas as pd
 
+from app.episodes.messages import MOST_EVENTS
+from app.episodes.planning import LONGEST_EPISODE
 from app.tutors.store import add_tutor
 from tests.service.test_studies import Trial
 
@@ -117,3 +119,12 @@ def test_a_browser_cannot_pick_its_condition_by_naming_a_class(lessons):
     table = lessons.table(cohort=treated).set_index("student")["condition"]
     assert len(table) == 2
     assert table[lessons.pseudonym("bound")] == "new" and pd.isna(table[lessons.pseudonym("liar")])
+
+
+def test_a_token_that_fills_its_episode_leaves_room_for_the_backend(lessons):
+    token = lessons.token("ann")
+    lessons.decide("ann", "p1", key=token)
+    for start in range(0, LONGEST_EPISODE // 2, MOST_EVENTS):
+        lessons.send("ann", *(result(start + number, None) for number in range(MOST_EVENTS)))
+    assert lessons.send("ann", {"type": "end"}, key=token)[0]["error"]["code"] == "too_large"
+    assert lessons.statuses("ann", result("p1", 1)) == ["accepted"]
