@@ -48,7 +48,7 @@ def test_a_tabular_problem_matches_dynamic_programming(traits):
         assert found.verdict == verdict
     check = importance_sampling(evidence.log, evidence.outcomes.reward, patient)
     assert check.value == pytest.approx(4, abs=0.06)
-    assert check.effective_episodes == pytest.approx(5000 / 16, rel=0.15)
+    assert check.effective_students == pytest.approx(5000 / 16, rel=0.15)
 
 
 def two_levels(students, rng):
@@ -122,10 +122,13 @@ def test_the_class_that_is_said_to_be_needed_settles_it():
 def test_the_study_that_is_said_to_be_needed_has_the_textbook_size():
     evidence = Evidence(FLAT.dataset(played(FLAT, 100)))
     found = evidence.compare(choices(evidence, SECOND))
-    half_a_deviation = Interval(0.5, 0.49, 0.51).times(evidence.outcomes.reward.unit)
-    assert study_students_needed(evidence, found._replace(gain=half_a_deviation), 0.05) == 130  # 2 x 63
-    mostly_noise = Interval(0.8, -1, 2.6).times(evidence.outcomes.reward.unit)
-    assert study_students_needed(evidence, found._replace(gain=mostly_noise), 0.05) > 1000
+
+    def needed(*deviations):
+        gain = Interval(*deviations).times(evidence.outcomes.reward.unit)
+        return study_students_needed(evidence, found._replace(gain=gain, error=gain.error(0.05)))
+
+    assert needed(0.5, 0.49, 0.51) == 130  # 2 x 63
+    assert needed(0.8, -1, 2.6) > 1000  # mostly noise
 
 
 def test_driving_weak_students_away_is_no_gain():

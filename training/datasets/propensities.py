@@ -28,22 +28,32 @@ class Propensities(NamedTuple):
 
 
 def logging_probabilities(dataset: Dataset, seed: int = 0) -> Propensities:
-    """A log holds the taken action's probability alone; the others share the rest as the estimate does."""
+    return with_logged(dataset, expected_probabilities(dataset, seed))
+
+
+def expected_probabilities(dataset: Dataset, seed: int = 0) -> np.ndarray:
+    """Probabilities that do not depend on the action drawn: as logged if that tells all, else estimated."""
     rows = dataset.decisions
     probabilities = rows.allowed / rows.allowed.sum(axis=1, keepdims=True)
     logged = dataset.table["probability"].to_numpy()
-    known = dataset.free & (logged > 0)
     even = np.abs(logged - probabilities.max(axis=1, initial=0)) < ROUNDING
-    settled = ~dataset.free | (known & (rows.allowed.sum(axis=1) == 2))
+    settled = ~dataset.free | ((logged > 0) & (rows.allowed.sum(axis=1) == 2)) | (logged == 1)
     for level in np.unique(rows.level[~settled]):
         here = dataset.free & (rows.level == level)
         if not even[here].all():
             probabilities[here] = _estimate(dataset, np.flatnonzero(here), seed)
+    return np.where(settled[:, None], with_logged(dataset, probabilities).probabilities, probabilities)
 
+
+def with_logged(dataset: Dataset, expected: np.ndarray) -> Propensities:
+    """A log holds the taken action's probability alone; the others share the rest as in `expected`."""
+    rows, logged = dataset.decisions, dataset.table["probability"].to_numpy()
+    known = dataset.free & (logged > 0)
     taken = np.eye(rows.allowed.shape[1], dtype=bool)[rows.action[known]]
-    others = np.where(taken, 0, probabilities[known])
-    chance = logged[known, None]
-    probabilities[known] = np.where(taken, chance, (1 - chance) * others / others.sum(axis=1, keepdims=True))
+    others, chance = np.where(taken, 0, expected[known]), logged[known, None]
+    others /= others.sum(axis=1, keepdims=True).clip(1e-300)
+    probabilities = expected.copy()
+    probabilities[known] = np.where(taken, chance, (1 - chance) * others)
     return Propensities(probabilities, dataset.free & ~known)
 
 
@@ -77,7 +87,7 @@ def _estimate(dataset: Dataset, here: np.ndarray, seed: int) -> np.ndarray:
         return predict
 
     context = _context(dataset, here)
-    ranks = pd.DataFrame(rows.features).rank(pct=True).fillna(0.5).to_numpy(dtype=np.float32) - 0.5
+    ranks = pd.DataFrame(rows.inputs).rank(pct=True).fillna(0.5).to_numpy(dtype=np.float32) - 0.5
     everything = np.hstack([context, ranks])
     trees = HistGradientBoostingClassifier(
         learning_rate=0.25, max_iter=25, max_depth=3, max_bins=63, l2_regularization=10, early_stopping=False

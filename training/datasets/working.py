@@ -4,7 +4,7 @@ import numpy as np
 
 from training.datasets.dataset import Dataset
 
-STRAGGLERS = 0.15  # with no greater share of its episodes in progress, a class may be over
+STRAGGLERS = 0.15  # with no greater share of its students still at work, a class may be over
 USUAL = 0.95  # the share of finishers whose pauses count as usual
 
 
@@ -15,10 +15,12 @@ def still_working(dataset: Dataset) -> np.ndarray:
     Otherwise a class that has just ended would seem to have lost nobody.
     """
     working = dataset.episodes["episode_in_progress"].to_numpy()
-    if not 0 < working.mean() <= STRAGGLERS:
+    if not working.any() or np.average(working, weights=dataset.weights) > STRAGGLERS:
         return working
     at, episode = dataset.table["at"], dataset.decisions.episode
     pauses = at.groupby(episode).diff().groupby(episode).max()
     last = at.groupby(episode).max()
-    silence = last.quantile(USUAL, interpolation="lower") - last  # not the latest, whose clock may be wrong
-    return working & ~(silence > pauses[dataset.episodes["finished"]].quantile(USUAL)).to_numpy()
+    # The class's present is not its latest time, since one student's clock may be wrong.
+    silence = last.groupby(dataset.students).max().quantile(USUAL, interpolation="lower") - last
+    usual = pauses.where(dataset.episodes["finished"]).groupby(dataset.students).max().quantile(USUAL)
+    return working & ~(silence > usual).to_numpy()

@@ -14,7 +14,6 @@ from training.evaluation.evidence import Evidence
 from training.evaluation.intervals import Interval
 from training.evaluation.log import Log
 from training.evaluation.planning import students_needed, study_students_needed
-from training.evaluation.ratios import importance_sampling
 from training.evaluation.result import ActionShare, Diagnostics, Estimate, Evaluation
 
 
@@ -33,7 +32,6 @@ def evaluate(
     rival = None if against is None else log.choices_of(against)
     baseline = log.logging if rival is None else rival
     finding = evidence.compare(choices, rival, alpha)
-    baseline_value = reward.mean + (0 if rival is None else evidence.compare(rival).gain.estimate)
 
     free, steps = log.dataset.free, log.rows.level == STEP
     apart = np.abs(choices - baseline).sum(axis=1) / 2
@@ -41,20 +39,18 @@ def evaluate(
     if all((apart[here] > 0.01).any() for here in (steps, ~steps)):
         ours, theirs = (np.where(steps[:, None], log.logging, each) for each in (choices, baseline))
         problems_alone = evidence.compare(ours, None if rival is None else theirs, alpha).gain
-    sampling = importance_sampling(log, reward, choices)
-    effective = min(
-        sampling.effective_episodes, importance_sampling(log, reward, baseline).effective_episodes
-    )
+    value = np.clip(finding.baseline_value + finding.gain.estimate, reward.lowest, reward.highest)
+    raw = log.dataset.episodes["reward"].to_numpy()
     result = Evaluation(
-        value=baseline_value + finding.gain.estimate,
-        baseline_value=baseline_value,
+        value=value,
+        baseline_value=finding.baseline_value,
         gain=finding.gain.estimate,
         gain_low=finding.gain.low,
         gain_high=finding.gain.high,
         verdict=finding.verdict,
         withheld=finding.doubts,
         students_needed=students_needed(evidence, finding, alpha) if differs else None,
-        study_students_needed=study_students_needed(evidence, finding, alpha) if differs else None,
+        study_students_needed=study_students_needed(evidence, finding) if differs else None,
         alpha=alpha,
         tutor=dataset.tutor.name,
         reward=dataset.tutor.reward,
@@ -65,16 +61,22 @@ def evaluate(
             students_left_out=left_out,
             episodes=len(log.student),
             decisions=int(free.sum()),
-            completion=evidence.finished.mean(),
+            decisions_left_out=evidence.decisions_left_out,
+            rewards_winsorised=int((raw != log.dataset.returns)[evidence.finished].sum()),
+            lowest_value=reward.lowest if np.isfinite(reward.lowest) else None,
+            highest_value=reward.highest if np.isfinite(reward.highest) else None,
+            completion=log.mean(evidence.finished),
             still_working=int(still_working(log.dataset).sum()),
-            reward_sd=log.dataset.episodes["reward"][evidence.finished].std(),
-            estimated_probabilities=log.estimated[free].mean(),
+            reward_sd=reward.spread,
+            estimated_probabilities=log.share(log.estimated, free),
+            contradiction=evidence.contradiction,
             self_selected=evidence.self_selected,
             untried=finding.untried,
             drift=finding.drift,
-            disagreement=apart[free].mean(),
-            effective_sample_size=effective,
-            importance_sampling_value=sampling.value,
+            disagreement=log.share(apart, free),
+            effective_sample_size=min(each.effective_students for each in finding.sampling),
+            importance_sampling_value=finding.sampling[0].value,
+            importance_sampling_baseline_value=finding.sampling[1].value,
             gain_if_leavers_did_badly=_estimate(finding.gloomy_gain),
             completion_gain=_estimate(finding.completion_gain),
             problem_level_gain=_estimate(problems_alone),
@@ -112,7 +114,7 @@ def _action_shares(log: Log, choices: np.ndarray, baseline: np.ndarray) -> list[
     for number, level in enumerate(LEVELS):
         rows = log.dataset.free & (log.rows.level == number)
         for action in np.flatnonzero(log.rows.allowed[rows].any(axis=0)):
-            ours, theirs = choices[rows, action].mean(), baseline[rows, action].mean()
+            ours, theirs = log.share(choices[:, action], rows), log.share(baseline[:, action], rows)
             name = log.dataset.tutor.action_names[action]
             shares.append(ActionShare(level=level, action=name, policy=ours, baseline=theirs))
     return shares

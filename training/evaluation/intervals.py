@@ -1,10 +1,12 @@
 """From terms to one estimate and its interval. What the log cannot measure widens the interval."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
 
+from training.datasets.influence import winsorise
 from training.evaluation.ratios import JOINT, ORDERS, PROBLEMS, STEPS
 from training.evaluation.terms import Terms
 
@@ -29,9 +31,27 @@ class Interval(NamedTuple):
     def times(self, unit: float) -> "Interval":
         return Interval(*(float(unit * number) for number in self))
 
+    def plus(self, amount: float) -> "Interval":
+        return Interval(*(number + amount for number in self))
+
+    def widened(self, margin: float) -> "Interval":
+        return Interval(self.estimate, self.low - margin, self.high + margin)
+
+    def error(self, alpha: float) -> float:
+        """The standard error of a normal interval of this width."""
+        return float((self.high - self.low) / 2 / stats.norm.isf(alpha / 2))
+
+    def within(self, lowest: float, highest: float) -> "Interval":
+        return Interval(*(float(np.clip(number, lowest, highest)) for number in self))
+
 
 def interval(terms: Terms, student: np.ndarray, alpha: float, drift: float) -> Interval:
     influence = np.column_stack([np.bincount(student, column) for column in terms.influence.T])
+    # Whatever else a student sends, it reaches the estimate as their influence, so that is bounded too.
+    first_order = influence[:, PROBLEMS] + influence[:, STEPS]
+    beyond = first_order - winsorise(first_order, np.arange(len(first_order)))
+    excess = influence * (beyond / np.where(beyond == 0, 1, first_order)).clip(0, 1)[:, None]
+    terms, influence = replace(terms, estimates=terms.estimates - excess.sum(axis=0)), influence - excess
     errors = np.maximum((influence**2).sum(axis=0), (terms.spread**2).sum(axis=0))
 
     first = terms.estimates[PROBLEMS] + _calmed(terms.estimates[STEPS], errors[STEPS])

@@ -14,10 +14,11 @@ from app.episodes.fold import replay
 from app.policies.bundle import Bundle
 from app.policies.runtime import Policy
 from training.datasets.dataset import Dataset
-from training.datasets.propensities import logging_probabilities
+from training.datasets.propensities import expected_probabilities, with_logged
 
 # An action counts as never tried below this share of an even draw. Estimates blur a fixed rule's zeros.
 RARE_IF_LOGGED, RARE_IF_ESTIMATED = 0.004, 0.06
+UNUSUAL = 0.01  # the share of students whose smallest probabilities may be raised
 
 
 def by_position(group: np.ndarray) -> list[np.ndarray]:
@@ -36,9 +37,12 @@ class Log:
             table = dataset.table.iloc[order].reset_index(drop=True)
             dataset = replace(dataset, table=table, decisions=dataset.decisions[order])
         self.dataset, self.rows = dataset, dataset.decisions
-        self.logging, self.estimated = logging_probabilities(dataset)
+        self.student, self.weights = dataset.students, dataset.weights  # of each episode
+        self.expected = expected_probabilities(dataset)
+        self.stated, self.estimated = with_logged(dataset, self.expected)
         rare = np.where(self.estimated, RARE_IF_ESTIMATED, RARE_IF_LOGGED) / self.rows.allowed.sum(axis=1)
-        self.untried = self.rows.allowed & (self.logging < rare[:, None])
+        self.untried = self.rows.allowed & (self.stated < rare[:, None])
+        self.logging = self._with_bounded_ratios(self.stated)
 
         is_problem = self.rows.level == PROBLEM
         under_problem = pd.Series(is_problem).groupby(self.rows.episode).cummax().to_numpy()
@@ -51,12 +55,28 @@ class Log:
         self.last_turns = np.append(self.first_turns[1:], len(self.episode)) - 1
         self.position = np.arange(len(self.episode)) - self.first_turns[self.episode]
         self.positions = by_position(self.episode)
-        self.student = pd.factorize(dataset.episodes["student"])[0]  # of each episode
+
+    def _with_bounded_ratios(self, stated: np.ndarray) -> np.ndarray:
+        """The same probabilities, except that no student's smallest is far below all their classmates'."""
+        tried = self.rows.allowed & ~self.untried
+        smallest = pd.Series(np.where(tried, stated, 1).min(axis=1))[self.dataset.free]
+        each = smallest.groupby(self.student[self.rows.episode[self.dataset.free]]).min()
+        floor = each.quantile(UNUSUAL, interpolation="higher") / 2
+        raised = np.where(tried, stated.clip(floor), stated)
+        return raised / raised.sum(axis=1, keepdims=True)
 
     @cached_property
     def horizon(self) -> float:
         """Turns with a choice, in an average episode."""
-        return max(self.dataset.free[self.leads].sum() / len(self.first_turns), 1.0)
+        return max(self.mean(self.by_episode(self.dataset.free[self.leads].astype(float))), 1.0)
+
+    def mean(self, episode_values: np.ndarray) -> float:
+        """The mean over students of each one's mean over their episodes."""
+        return float(np.average(episode_values, weights=self.weights))
+
+    def share(self, row_values: np.ndarray, rows: np.ndarray) -> float:
+        """The mean over these rows, in which each student's episodes together count as one."""
+        return float(np.average(row_values[rows], weights=self.weights[self.rows.episode[rows]]))
 
     def choices_of(self, bundle: Bundle) -> np.ndarray:
         """The bundle's probabilities on each row, had it made the earlier choices itself, as when live."""

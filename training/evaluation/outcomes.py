@@ -17,12 +17,16 @@ LEAVERS_QUANTILE = 0.05
 class Outcome:
     """Rewards by turn, in standard deviations of an episode's total, with a cross-fitted ridge baseline."""
 
-    def __init__(self, states: States, rewards: np.ndarray, weights: np.ndarray) -> None:
+    def __init__(
+        self, states: States, rewards: np.ndarray, weights: np.ndarray, bounds: tuple[float, float]
+    ) -> None:
         log = states.log
         self.weights = weights / weights.sum()  # of each episode
         totals = log.by_episode(rewards)
         self.mean = float(self.weights @ totals)
+        self.lowest, self.highest = min(bounds[0], self.mean), max(bounds[1], self.mean)  # of any value
         spread = float(np.sqrt(self.weights @ (totals - self.mean) ** 2))
+        self.spread = spread
         self.unit = spread if spread > 1e-9 * abs(self.mean) else abs(self.mean) or 1.0
         self.rewards = rewards
 
@@ -73,25 +77,24 @@ class Outcomes(NamedTuple):
     completion: Outcome | None
 
 
-def measure(states: States, finished: np.ndarray) -> Outcomes:
+def measure(states: States, finished: np.ndarray, bounds: tuple[float, float]) -> Outcomes:
     log = states.log
 
     def at_the_end(values: np.ndarray) -> np.ndarray:
         return np.bincount(log.last_turns, values, minlength=len(log.episode))
 
-    totals = log.dataset.episodes["reward"].to_numpy()
-    if log.dataset.tutor.reward == "logged":
-        rewards = log.by_turn(log.dataset.table["reward"].fillna(0).to_numpy())
-    else:
-        rewards = at_the_end(np.nan_to_num(totals))
-    everyone = np.ones(len(finished))
+    totals, rewards = log.dataset.returns, log.by_turn(log.dataset.rewards)
     if finished.all():
-        return Outcomes(Outcome(states, rewards, everyone), None, None)
-    shortfall = np.where(finished, 0, np.quantile(totals[finished], LEAVERS_QUANTILE) - np.nan_to_num(totals))
+        return Outcomes(Outcome(states, rewards, log.weights, bounds), None, None)
+    weakest = np.quantile(
+        totals[finished], LEAVERS_QUANTILE, weights=log.weights[finished], method="inverted_cdf"
+    )
+    shortfall = np.where(finished, 0, weakest - np.nan_to_num(totals))
+    chance = _chance_of_finishing(states, at_the_end(~finished) > 0)
     return Outcomes(
-        Outcome(states, rewards, finished / _chance_of_finishing(states, at_the_end(~finished) > 0)),
-        Outcome(states, rewards + at_the_end(shortfall), everyone),
-        Outcome(states, at_the_end(finished), everyone),
+        Outcome(states, rewards, log.weights * finished / chance, bounds),
+        Outcome(states, rewards + at_the_end(shortfall), log.weights, bounds),
+        Outcome(states, at_the_end(finished), log.weights, (0, 1)),
     )
 
 
@@ -99,6 +102,6 @@ def _chance_of_finishing(states: States, left: np.ndarray) -> np.ndarray:
     """The product, over an episode's turns, of the chance of not leaving after that state and action."""
     log: Log = states.log
     inputs = np.hstack([5 * states.stages, states.summary, states.surprises])
-    hazard = LogisticRegression(C=0.1, solver="newton-cholesky").fit(inputs, left)
+    hazard = LogisticRegression(C=0.1, solver="newton-cholesky").fit(inputs, left, log.weights[log.episode])
     staying = log.by_episode(np.log(hazard.predict_proba(inputs)[:, 0].clip(1e-9)))
-    return np.exp(staying).clip(LEAST_CHANCE_OF_FINISHING * (1 - left.sum() / len(staying)))
+    return np.exp(staying).clip(LEAST_CHANCE_OF_FINISHING * (1 - log.mean(left[log.last_turns])))

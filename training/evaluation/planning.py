@@ -18,7 +18,7 @@ def students_needed(evidence: Evidence, finding: Finding, alpha: float) -> int |
     """In all, in a log like this one. None if no log of a likely size would do."""
     if finding.verdict != "inconclusive" or set(finding.doubts) - {"few_students"}:
         return None
-    narrowing = _error_needed(_size(evidence, finding, alpha), alpha) / _error(finding, alpha)
+    narrowing = _error_needed(_size(evidence, finding), alpha) / finding.error
     students = evidence.log.student.max() + 1
     fewest = students * max(narrowing**-2, FEWEST_TO_JUDGE / evidence.finishers, 1)
     sizes = SIZES[fewest < SIZES]
@@ -26,24 +26,20 @@ def students_needed(evidence: Evidence, finding: Finding, alpha: float) -> int |
     return _two_figures(sizes[first]) if first < len(sizes) else None
 
 
-def study_students_needed(evidence: Evidence, finding: Finding, alpha: float) -> int | None:
+def study_students_needed(evidence: Evidence, finding: Finding) -> int | None:
     """In all, in a new study that gives half of them the policy and half the baseline."""
     if finding.verdict != "inconclusive":
         return None
-    error = _error_needed(_size(evidence, finding, alpha), STUDY_ALPHA)
+    error = _error_needed(_size(evidence, finding), STUDY_ALPHA)
     finishers = (2 * evidence.outcomes.reward.unit / error) ** 2
-    return _two_figures(max(finishers, FEWEST_TO_JUDGE) / evidence.finished.mean())
+    return _two_figures(max(finishers, FEWEST_TO_JUDGE) / evidence.log.mean(evidence.finished))
 
 
-def _size(evidence: Evidence, finding: Finding, alpha: float) -> float:
+def _size(evidence: Evidence, finding: Finding) -> float:
     """The gain to plan for."""
     unit = evidence.outcomes.reward.unit
-    likely = abs(finding.gain.estimate) / (1 + (_error(finding, alpha) / (LIKELY_GAIN * unit)) ** 2)
+    likely = abs(finding.gain.estimate) / (1 + (finding.error / (LIKELY_GAIN * unit)) ** 2)
     return max(likely, SMALLEST_OF_INTEREST * unit)
-
-
-def _error(finding: Finding, alpha: float) -> float:
-    return float((finding.gain.high - finding.gain.low) / 2 / norm.isf(alpha / 2))
 
 
 def _error_needed(size: float, alpha: float) -> float:

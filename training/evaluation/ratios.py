@@ -3,12 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.linalg import norm
 
 from training.evaluation.log import Log, by_position
 from training.evaluation.outcomes import Outcome
 
 ORDERS = 8
 RUN = 3  # steps
+FEWEST_EFFECTIVE = 30  # students, for importance sampling to serve as a check
+DISAGREEMENT = 2.5  # standard errors, taking the two as independent; in fact they mostly err together
 PROBLEMS, STEPS, JOINT = 0, 1, slice(2, None)  # the columns of `expansion`
 
 
@@ -62,7 +65,9 @@ def monotony(log: Log, choices: np.ndarray) -> float:
 
 class Sampling(NamedTuple):
     value: float | None  # None where the policy would have produced no logged episode
-    effective_episodes: float
+    effective_students: float
+    weights: np.ndarray  # of each student; they sum to one
+    influence: np.ndarray  # each student's part in the value's sampling error
 
 
 def importance_sampling(log: Log, outcome: Outcome, choices: np.ndarray) -> Sampling:
@@ -70,11 +75,26 @@ def importance_sampling(log: Log, outcome: Outcome, choices: np.ndarray) -> Samp
     with np.errstate(divide="ignore"):
         turns = log.by_turn(np.log(log.ratios(choices)))
         logs = np.log(outcome.weights)
-    value = 0.0
+    value, influence = 0.0, np.zeros(len(logs))
     for rows in log.positions:
         logs[log.episode[rows]] += turns[rows]
         if np.isneginf(logs.max()):
-            return Sampling(None, 0.0)
+            return Sampling(None, 0.0, *np.zeros((2, log.student.max() + 1)))
         weights = np.exp(logs - logs.max())
-        value += weights[log.episode[rows]] @ outcome.rewards[rows] / weights.sum()
-    return Sampling(float(value), float(weights.sum() ** 2 / (weights @ weights)))
+        weights /= weights.sum()
+        parts = weights * np.bincount(log.episode[rows], outcome.rewards[rows], len(logs))
+        value += parts.sum()
+        influence += parts - weights * parts.sum()
+    weights, influence = np.bincount(log.student, weights), np.bincount(log.student, influence)
+    value = np.clip(value, outcome.lowest, outcome.highest)
+    return Sampling(float(value), float(1 / (weights @ weights)), weights, influence)
+
+
+def disagrees(ours: Sampling, theirs: Sampling, unit: float, gain: float, error: float) -> bool:
+    """Whether importance sampling has enough students to check an estimated gain, and rules it out."""
+    effective = min(ours.effective_students, theirs.effective_students)
+    if ours.value is None or theirs.value is None or effective < FEWEST_EFFECTIVE:
+        return False
+    # Heavily weighted students may all have had the same reward, which would hide the noise.
+    noise = max(norm(ours.influence - theirs.influence), unit * norm(ours.weights - theirs.weights))
+    return bool(abs(ours.value - theirs.value - gain) > DISAGREEMENT * np.hypot(noise, error))

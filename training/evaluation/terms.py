@@ -40,7 +40,7 @@ class Target:
         later = consequences(states, choices, amounts)
         departures[:, :own] += later[:, :own]
         # By period and action: its share of the policy's choices in use, less its share of them on the log.
-        self.drift = -later[:, own:].sum(axis=0) / (log.horizon * len(log.first_turns))
+        self.drift = -log.weights[log.episode] @ later[:, own:] / (log.horizon * log.weights.sum())
         self.departures_to_go = log.to_go(departures)
         # Its square is the variance that a row's ratio has by design, whichever action happened to be drawn.
         self.divergence = (
@@ -116,7 +116,8 @@ def terms(states: States, outcome: Outcome, target: Target) -> Terms:
     shrinkage = prior * (leverage - slope.T @ gain.T @ leverage)
     noise = turn_weights * np.sqrt(outcome.by_stage(residuals[:, None] ** 2))
     spread, divergence = target.weights * noise, target.divergence * noise[log.turn]
-    stakes = target.divergence[log.leads] * prior * np.sqrt(log.horizon / len(weights))
+    shares = log.weights[log.episode, None] / log.weights.sum()
+    stakes = target.divergence[log.leads] * prior * np.sqrt(log.horizon * shares)
     return Terms(estimates, influence, shrinkage, spread, divergence, stakes, target.monotony)
 
 

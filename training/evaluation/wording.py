@@ -2,11 +2,11 @@
 
 from training.evaluation.evidence import FEWEST_TO_JUDGE
 from training.evaluation.intervals import HARMLESS_DRIFT
+from training.evaluation.ratios import FEWEST_EFFECTIVE
 from training.evaluation.result import Estimate, Evaluation
 from training.reports.report import cell
 
 UNITS = {"nlg": "NLG", "learning_efficiency": "score gained per hour", "logged": "logged reward per episode"}
-FEW_EFFECTIVE = 30
 
 
 def level(alpha: float) -> str:
@@ -43,6 +43,17 @@ def notes(result: Evaluation) -> list[str]:
             "themselves, for reasons that the features may not show. Log a class whose actions are drawn "
             "at random."
         ),
+        "wrong_probabilities": (
+            f"No verdict is given, because the log contradicts its probabilities: {facts.contradiction}. "
+            "The estimate and its interval rest on them, so trust neither. Each row must hold the chance, at "
+            "that moment, of the action that was taken, and no row may be dropped for its action or result. "
+            "If the true chances are lost, import the log without its probability column, and they will be "
+            "estimated."
+        ),
+        "estimators_disagree": (
+            "No verdict is given, because the estimate and importance sampling differ by more than their "
+            "noise, so the model of the reward or the probabilities are wrong. A study can settle it."
+        ),
         "completion": "Fewer students would finish under this policy, so it is not called better.",
     }
     lines = [withheld[doubt] for doubt in result.withheld]
@@ -72,6 +83,16 @@ def notes(result: Evaluation) -> list[str]:
     )
     if facts.students_left_out:
         lines.append(f"Another {facts.students_left_out:,} students were seen in training, and are left out.")
+    if facts.decisions_left_out:
+        lines.append(
+            f"Another {facts.decisions_left_out:,} decisions are left out, so that students with far more "
+            "than their classmates do not outweigh them."
+        )
+    if facts.rewards_winsorised:
+        lines.append(
+            f"The reward of {facts.rewards_winsorised:,} of the episodes lay far outside the other students' "
+            "range, and counts as lying just outside it."
+        )
     if facts.estimated_probabilities:
         lines.append(
             f"{facts.estimated_probabilities:.0%} of the decisions have no logged probability, so it was "
@@ -103,10 +124,10 @@ def notes(result: Evaluation) -> list[str]:
     sample = (
         f"The effective sample size under whole importance weights is {cell(facts.effective_sample_size)}"
     )
-    if facts.effective_sample_size >= FEW_EFFECTIVE:
+    if facts.effective_sample_size >= FEWEST_EFFECTIVE:
         lines.append(
-            f"{sample}; as a check, they give the policy a value of {cell(facts.importance_sampling_value)}."
-            + (" They do not check the baseline's." if result.baseline else "")
+            f"{sample}; as a check, they give the policy a value of {cell(facts.importance_sampling_value)} "
+            f"against {cell(facts.importance_sampling_baseline_value)}."
         )
     else:
         lines.append(

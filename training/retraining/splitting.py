@@ -36,7 +36,7 @@ def split(
     students = log.episodes["student"]
     seen = students.isin(standing.spent).to_numpy() | seen_by(standing.live, log)
     for dataset in earlier:
-        seen |= found_in(dataset, log)
+        seen |= found_in(dataset, log) | students.isin(dataset.episodes["student"]).to_numpy()
     new = ~students.isin(students[seen]).to_numpy()
     _check_enough(log, new, standing, fewest)
 
@@ -69,9 +69,9 @@ def _check_enough(log: Dataset, new: np.ndarray, standing: Standing, fewest: int
     # The test would count these as leavers, and spend them.
     recent = log.table["at"].groupby(log.decisions.episode).max() > pd.Timestamp.now("UTC") - ABANDONED_AFTER
     ungraded = log.episodes["finished"] & log.episodes["reward"].isna() & recent
-    waiting = (log.episodes["episode_in_progress"] | ungraded)[new].sum()
-    if fewest is None and waiting > STRAGGLERS * new.sum():
+    waiting = students[new & (log.episodes["episode_in_progress"] | ungraded)].nunique()
+    if fewest is None and waiting > STRAGGLERS * students[new].nunique():
         raise NotYet(
-            f"{waiting} of {new.sum()} new students are still working or ungraded; "
+            f"{waiting} of {students[new].nunique()} new students are still working or ungraded; "
             "--min-students does not wait for them"
         )
