@@ -61,6 +61,15 @@ def test_ranks_and_their_tests(folds, chi_square, apart):
     assert ranking.ranks["a"] == (1 if apart else 2) and (ranking.pairs["a"]["c"] < 0.05) == apart
 
 
+@pytest.mark.parametrize("count", [3, 5])
+def test_folds_that_agree_are_no_proof_of_a_slight_difference(count):
+    lead = np.resize([0.001, 0.02, 0.002], count)
+    scores = pd.DataFrame({"a": 0.8 + lead, "b": 0.8, "c": 0.5}).rename_axis(index="split", columns="method")
+    ranking = rank(scores.stack().rename("AUC").reset_index(), "AUC")
+    assert ranking.pairs.min(axis=None) >= 6.0 ** (1 - count)  # the chance that so many folds agree
+    assert ranking.pairs["a"]["c"] < 0.05 < ranking.pairs["a"]["b"]
+
+
 def test_the_papers_table_of_cohorts():
     statistic, freedom, p, _ = independence(pd.DataFrame([[3, 9, 8, 2, 2], [6, 5, 11, 3, 4]]))
     assert (statistic, freedom, p) == pytest.approx((3.038, 4, 0.551), abs=1e-3)

@@ -86,14 +86,16 @@ def _tests(rankings: dict[str, Ranking], level: str) -> Section:
         | {f"p ({name})": own.pairs[one][other] for name, own in rankings.items()}
         for one, other in combinations(methods, 2)
     )
-    caption = "Conover's test, Holm-adjusted; 1 wherever Friedman's test finds no difference"
+    caption = (
+        "The largest p of Conover's test (Holm-adjusted), Friedman's, and a paired t-test corrected for the "
+        "folds' shared training students; 1 wherever Friedman's test finds no difference"
+    )
     return Section(
         f"Do the methods differ at {level} level?",
         [
             Table(f"friedman-{level}", friedman, "Friedman's test over the folds"),
             *(_diagram(metric, ranking) for metric, ranking in rankings.items()),
             Table(f"conover-{level}", conover, caption),
-            "The folds share training students, so these p values are somewhat too small.",
         ],
     )
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from scikit_posthocs import posthoc_conover_friedman
-from scipy.stats import friedmanchisquare
+from scipy.stats import friedmanchisquare, t
 from sklearn import metrics
 
 METRICS = ["accuracy", "recall", "precision", "F1", "AUC", "APR", "Jaccard", "log loss"]
@@ -36,7 +36,7 @@ class Ranking(NamedTuple):
     ranks: pd.Series  # each method's mean rank; 1 is best
     chi_square: float
     p: float
-    pairs: pd.DataFrame  # Conover's p for each pair, Holm-adjusted; all 1 unless Friedman's test rejects
+    pairs: pd.DataFrame  # p for each pair; all 1 unless Friedman's test rejects
 
 
 def rank(scores: pd.DataFrame, metric: str) -> Ranking | None:
@@ -49,8 +49,19 @@ def rank(scores: pd.DataFrame, metric: str) -> Ranking | None:
     if ranks.nunique(axis=1).max() == 1:
         return Ranking(ranks.mean(), 0, 1, pairs)
     chi_square, p = friedmanchisquare(*ranks.T.to_numpy())
-    if p < ALPHA and ranks.nunique().max() == 1:  # every split agrees, so Conover's error term is zero
-        pairs[:] = np.equal.outer(*[ranks.mean().to_numpy()] * 2).astype(float)
-    elif p < ALPHA:
-        pairs = posthoc_conover_friedman(ranks, p_adjust="holm")
+    if p < ALPHA:
+        # Conover's error term shrinks to nothing as the folds agree, however few they are and however small
+        # the differences. So a pair's p is never below Friedman's, nor below that of its own differences.
+        pairs = _corrected_t_test(table).clip(lower=p)
+        if ranks.nunique().max() > 1:
+            pairs = np.maximum(pairs, posthoc_conover_friedman(ranks, p_adjust="holm"))
     return Ranking(ranks.mean(), float(chi_square), float(p), pairs)
+
+
+def _corrected_t_test(table: pd.DataFrame) -> pd.DataFrame:
+    """Nadeau and Bengio's paired t-test of each two columns, which allows for folds sharing training data."""
+    scores, folds = table.to_numpy(), len(table)
+    differences = scores[:, :, None] - scores[:, None, :]
+    error = np.sqrt(differences.var(axis=0, ddof=1) * (1 / folds + 1 / (folds - 1))).clip(1e-12)
+    p = 2 * t.sf(np.abs(differences.mean(axis=0)) / error, folds - 1)
+    return pd.DataFrame(p, index=table.columns, columns=table.columns)
