@@ -23,6 +23,7 @@ class TutorEntry(BaseModel):
     definition: Tutor
     graph_sha256: str
     episodes: list[str] = Field([], description="Content hashes of the episodes that training saw")
+    students: list[str] = Field([], description="Salted hashes of those episodes' ids; format 1 has none")
     profile: Profile | None = Field(None, description="How the features were spread in training")
 
 

@@ -1,7 +1,7 @@
 """The command that judges a policy before it meets a student."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -18,6 +18,10 @@ def evaluate(
     against: Annotated[
         Path | None, typer.Option(help="The bundle to beat; by default, whatever made the log.")
     ] = None,
+    ids: Annotated[
+        Literal["auto", "same", "different"],
+        typer.Option(help="Whether an id that training had too is the same student."),
+    ] = "auto",
     as_json: AsJson = False,
     out: ReportFolder = None,
 ) -> None:
@@ -33,7 +37,7 @@ def evaluate(
     if out:
         check_replaceable(out, REPORT_FILES)
     policy, rival = Bundle.read(bundle), Bundle.read(against) if against else None
-    result = evaluation.evaluate(policy, read_dataset(dataset), rival)
+    result = evaluation.evaluate(policy, read_dataset(dataset), rival, ids=ids)
     if out:
         say(f"Wrote {evaluation_report(result).write(out)}")
     print(

@@ -1,16 +1,22 @@
 import numpy as np
 import pandas as pd
+import pytest
 
+from app.errors import InvalidInput
+from app.policies.bundle import MANIFEST_FILE
 from app.tutors.definition import Tutor
 from training.algorithms.bundling import train
 from training.datasets.checking import make_dataset
 from training.datasets.combining import combine
 from training.datasets.overlap import seen_by
+from training.evaluation.evaluation import evaluate
 
 
-def logged(features, seed=0):
+def logged(features, seed=0, ids=range(30), episode=""):
     rng = np.random.default_rng(seed)
-    table = pd.DataFrame({"student": np.repeat(np.arange(30), 4), "action": rng.choice(["PS", "WE"], 120)})
+    table = pd.DataFrame(
+        {"student": np.repeat(ids, 4), "episode": episode, "action": rng.choice(["PS", "WE"], 120)}
+    )
     table = table.assign(x=rng.normal(size=120), y=rng.normal(size=120), reward=rng.normal(size=120))
     return make_dataset(Tutor(name="t", features=features, actions={"PS": [], "WE": []}), table)
 
@@ -19,6 +25,25 @@ def test_training_students_are_known_in_a_dataset_with_more_features():
     bundle = train("linear", [logged(["x"])]).bundle
     assert seen_by(bundle, logged(["y", "x"])).all()
     assert not seen_by(bundle, logged(["y", "x"], seed=1)).any()
+
+
+PSEUDONYMS = [f"s{number * 7919:020x}" for number in range(1000, 1050)]
+
+
+def test_training_students_are_known_by_id_in_their_later_episodes():
+    bundle = train("linear", [logged(["x"], 0, PSEUDONYMS[:30]), logged(["x"], 1)]).bundle
+    assert not any(student.encode() in bundle.files[MANIFEST_FILE] for student in PSEUDONYMS)
+
+    def counts(ids, episode, **options):
+        facts = evaluate(bundle, logged(["x"], 2, ids, episode), **options).diagnostics
+        return facts.students_left_out, facts.ids_reused
+
+    assert counts(PSEUDONYMS[20:], "") == counts(PSEUDONYMS[20:], "later") == (10, 0)
+    # Another class that is numbered alike has episodes of the same names; a later lesson has not.
+    assert counts(range(20, 50), "") == counts(range(20, 50), "later", ids="different") == (0, 10)
+    assert counts(range(20, 50), "later") == counts(range(20, 50), "", ids="same") == (10, 0)
+    with pytest.raises(InvalidInput, match=r"30 of the 30 students were seen.*--ids different"):
+        counts(range(30), "later")
 
 
 def test_overlapping_exports_count_each_episode_once_in_its_longest_form():

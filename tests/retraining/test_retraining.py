@@ -125,6 +125,16 @@ def test_the_test_has_no_one_who_trained_or_refused_and_keeps_leavers(school):
     assert (~parts.test.episodes["finished"]).sum() >= 5
 
 
+def test_one_students_empty_episodes_do_not_make_it_wait(school):
+    choice = {"type": "choice", "student": "restless", "action": "PS", "probability": 0.5, "request_id": 1}
+    events = [{**choice, "episode": str(number), "features": {"skill": 0}} for number in range(60)]
+    school.service.post("/events", {"tutor": school.name, "events": events})
+    school.teach(30)
+    log = school.deployment.dataset(school.name)
+    assert log.episodes["episode_in_progress"].sum() == 60
+    assert len(split(log, [], school.standing(), None, 0).new) == 31
+
+
 def test_it_waits_for_a_class_that_is_still_working(school):
     school.teach(10, finished=False)
     school.teach(25)

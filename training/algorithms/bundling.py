@@ -19,6 +19,7 @@ from training.algorithms.interface import BaseSettings, Trained
 from training.algorithms.registry import ALGORITHMS, RULES
 from training.datasets.combining import one_per_tutor
 from training.datasets.dataset import Dataset
+from training.datasets.returning import student_hashes
 
 PROFILE_ROWS = 20_000
 
@@ -56,6 +57,7 @@ def package(
         entry = TutorEntry(definition=tutor, graph_sha256=sha256(graph).hexdigest())
         if algorithm not in RULES and len(dataset):
             entry.episodes, entry.profile = sorted(dataset.episode_hashes()), _profile(dataset)
+            entry.students = sorted(student_hashes(entry, dataset))
         entries.append(entry)
     manifest = Manifest(
         algorithm=algorithm,

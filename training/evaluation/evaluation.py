@@ -8,6 +8,7 @@ from app.policies.bundle import Bundle
 from app.policies.runtime import Policy
 from training.datasets.dataset import Dataset
 from training.datasets.overlap import seen_by
+from training.datasets.returning import Ids, returning
 from training.datasets.working import still_working
 from training.evaluation import wording
 from training.evaluation.evidence import Evidence
@@ -18,15 +19,16 @@ from training.evaluation.result import ActionShare, Diagnostics, Estimate, Evalu
 
 
 def evaluate(
-    bundle: Bundle, dataset: Dataset, against: Bundle | None = None, alpha: float = 0.05
+    bundle: Bundle, dataset: Dataset, against: Bundle | None = None, alpha: float = 0.05, ids: Ids = "auto"
 ) -> Evaluation:
     """Compare `bundle` with `against`, or else with the logging policy, on students whom neither saw.
 
     The interval has level 1 - alpha. Pass unfinished episodes too: they are how drop-out is noticed.
+    `ids` says whether an id that training had too is the same student.
     """
     if not 0 < alpha < 1:
         raise InvalidInput(f"alpha must lie between 0 and 1, not {alpha:g}")
-    evidence, left_out = _unseen_evidence(dataset, [bundle] if against is None else [bundle, against])
+    evidence, left_out, namesakes = _unseen_evidence(dataset, [bundle, against] if against else [bundle], ids)
     log, reward = evidence.log, evidence.outcomes.reward
     choices = log.choices_of(bundle)
     rival = None if against is None else log.choices_of(against)
@@ -59,6 +61,7 @@ def evaluate(
         diagnostics=Diagnostics(
             students=int(log.student.max()) + 1,
             students_left_out=left_out,
+            ids_reused=namesakes,
             episodes=len(log.student),
             decisions=int(free.sum()),
             decisions_left_out=evidence.decisions_left_out,
@@ -86,21 +89,27 @@ def evaluate(
     return result.model_copy(update={"summary": wording.summary(result), "notes": wording.notes(result)})
 
 
-def _unseen_evidence(dataset: Dataset, bundles: list[Bundle]) -> tuple[Evidence, int]:
-    students = dataset.episodes["student"]
-    seen = np.zeros(len(students), dtype=bool)
+def _unseen_evidence(dataset: Dataset, bundles: list[Bundle], ids: Ids) -> tuple[Evidence, int, int]:
+    """The evidence, how many students are left out, and how many ids are taken for other people's."""
+    students, namesakes = dataset.episodes["student"], 0
+    by_content, by_id = np.zeros((2, len(students)), dtype=bool)
     for bundle in bundles:
         Policy(bundle, dataset.tutor)  # a bundle that does not fit is refused before any work
-        seen |= seen_by(bundle, dataset)
-    if not seen.any():
-        return Evidence(dataset), 0
-    left_out = students[seen].nunique()
+        by_content |= seen_by(bundle, dataset)
+        known, reused = returning(bundle.entry(dataset.tutor.name), dataset, ids)
+        by_id, namesakes = by_id | known, max(namesakes, reused)
+    seen = students[by_content | by_id]
+    if seen.empty:
+        return Evidence(dataset), 0, namesakes
+    left_out = seen.nunique()
     cause = f"{left_out:,} of the {students.nunique():,} students were seen in training"
     advice = "evaluate on a later class, or train on part of the students and evaluate on the rest"
+    if left_out > students[by_content].nunique():
+        advice += ", or pass --ids different if these are other people with the same ids"
     if left_out == students.nunique():
         raise InvalidInput(f"{cause}; {advice}")
     try:
-        return Evidence(dataset.select(~students.isin(students[seen]).to_numpy())), left_out
+        return Evidence(dataset.select(~students.isin(seen).to_numpy())), left_out, namesakes
     except InvalidInput as error:
         raise InvalidInput(f"{cause}; {advice}. Among the others, {error.message}") from None
 

@@ -21,6 +21,7 @@ class ActionShare(BaseModel):
 class Diagnostics(BaseModel):
     students: int
     students_left_out: int = Field(description="Those whom either bundle saw in training")
+    ids_reused: int = Field(description="Ids that training had too, but that mean other people here")
     episodes: int
     decisions: int = Field(description="Those that left a choice")
     decisions_left_out: int = Field(description="Those that a student had beyond a busy classmate's number")

@@ -83,6 +83,11 @@ def notes(result: Evaluation) -> list[str]:
     )
     if facts.students_left_out:
         lines.append(f"Another {facts.students_left_out:,} students were seen in training, and are left out.")
+    if facts.ids_reused:
+        lines.append(
+            f"{facts.ids_reused:,} ids were in training too, and are taken to be other people's, as when two "
+            "classes are both numbered from 1. If they are the same students, pass --ids same."
+        )
     if facts.decisions_left_out:
         lines.append(
             f"Another {facts.decisions_left_out:,} decisions are left out, so that students with far more "

@@ -10,6 +10,7 @@ from app.columns import ABANDONED_AFTER
 from training.datasets.combining import combine
 from training.datasets.dataset import Dataset
 from training.datasets.overlap import found_in, seen_by, without_copies
+from training.datasets.returning import returning
 from training.datasets.working import STRAGGLERS
 from training.evaluation.evidence import FEWEST_TO_ESTIMATE, scored
 from training.retraining.ledger import Standing
@@ -35,6 +36,7 @@ def split(
     log = _so_far(log)
     students = log.episodes["student"]
     seen = students.isin(standing.spent).to_numpy() | seen_by(standing.live, log)
+    seen |= returning(standing.live.entry(log.tutor.name), log)[0]
     for dataset in earlier:
         seen |= found_in(dataset, log) | students.isin(dataset.episodes["student"]).to_numpy()
     new = ~students.isin(students[seen]).to_numpy()
