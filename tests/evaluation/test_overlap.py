@@ -34,8 +34,8 @@ def test_training_students_are_known_by_id_in_their_later_episodes():
     bundle = train("linear", [logged(["x"], 0, PSEUDONYMS[:30]), logged(["x"], 1)]).bundle
     assert not any(student.encode() in bundle.files[MANIFEST_FILE] for student in PSEUDONYMS)
 
-    def counts(ids, episode, **options):
-        facts = evaluate(bundle, logged(["x"], 2, ids, episode), **options).diagnostics
+    def counts(students, episode, **options):
+        facts = evaluate(bundle, logged(["x"], 2, students, episode), **options).diagnostics
         return facts.students_left_out, facts.ids_reused
 
     assert counts(PSEUDONYMS[20:], "") == counts(PSEUDONYMS[20:], "later") == (10, 0)

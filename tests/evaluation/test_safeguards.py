@@ -107,7 +107,7 @@ def spoiler(rows, **columns):
         spoiler(4, action="PS", reward=1000),
         spoiler(4, reward=[1e9, -1e9, 0, 0]),
         spoiler(4, action="WE", reward=0, probability=0.003),
-        spoiler(4, action="WE", reward=0, probability=1e-300),
+        spoiler(4, action="WE", reward=0, probability=1e-320),
         spoiler(60, episode=np.arange(60).astype(str), reward=np.nan, finished=False),
         spoiler(3000, probability=np.nan, chosen_by="student"),
     ],

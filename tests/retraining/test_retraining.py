@@ -127,7 +127,8 @@ def test_the_test_has_no_one_who_trained_or_refused_and_keeps_leavers(school):
 
 def test_one_students_empty_episodes_do_not_make_it_wait(school):
     choice = {"type": "choice", "student": "restless", "action": "PS", "probability": 0.5, "request_id": 1}
-    events = [{**choice, "episode": str(number), "features": {"skill": 0}} for number in range(60)]
+    features = {"skill": 0, "noise": 0}
+    events = [{**choice, "episode": str(number), "features": features} for number in range(60)]
     school.service.post("/events", {"tutor": school.name, "events": events})
     school.teach(30)
     log = school.deployment.dataset(school.name)

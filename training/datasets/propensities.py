@@ -19,6 +19,7 @@ FOLDS = 4
 FITTING_ROWS = 12_000
 FEWEST_ROWS = 60  # below this, only the actions' frequencies are estimated
 FLOOR = 1e-3
+SMALLEST_LOGGED = 1e-12  # so that no importance ratio overflows
 ROUNDING = 0.006  # a logged 0.33 is an even draw among three
 
 
@@ -50,7 +51,7 @@ def with_logged(dataset: Dataset, expected: np.ndarray) -> Propensities:
     rows, logged = dataset.decisions, dataset.table["probability"].to_numpy()
     known = dataset.free & (logged > 0)
     taken = np.eye(rows.allowed.shape[1], dtype=bool)[rows.action[known]]
-    others, chance = np.where(taken, 0, expected[known]), logged[known, None]
+    others, chance = np.where(taken, 0, expected[known]), logged[known, None].clip(SMALLEST_LOGGED)
     others /= others.sum(axis=1, keepdims=True).clip(1e-300)
     probabilities = expected.copy()
     probabilities[known] = np.where(taken, chance, (1 - chance) * others)
