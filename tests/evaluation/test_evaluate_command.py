@@ -41,7 +41,7 @@ def test_the_command_prints_json_and_writes_a_report_without_torch(cli, tmp_path
     (tmp_path / "torch.py").write_text("raise SystemExit('torch was imported')")
     result = json.loads(cli("evaluate", "policy", "class", "--json", "--out", "report"))
     assert result["verdict"] == "better" and result["gain_low"] < 0.5 < result["gain_high"]
-    assert result["baseline_value"] == pytest.approx(dataset.returns.mean())
+    assert result["baseline_value"] == pytest.approx(dataset.episodes["reward"].mean())
     assert result["value"] == pytest.approx(result["baseline_value"] + result["gain"])
     assert pd.read_csv(tmp_path / "report/table-gains.csv")["gain"][0] == pytest.approx(result["gain"])
     assert result["summary"] in (tmp_path / "report/report.html").read_text()

@@ -13,7 +13,7 @@ from app.columns import NAMED_POSTTEST
 from app.episodes.fold import Decisions, is_forced_step, leaves_choice
 from app.tutors import rewards
 from app.tutors.definition import Tutor
-from training.datasets.influence import winsorise, within_allowance
+from training.datasets.influence import MARGIN, winsorise, within_allowance
 
 EPISODE_COLUMNS = ["student", "episode", "cohort", "condition", "pretest", "posttest", "training_minutes"]
 
@@ -25,6 +25,7 @@ class Dataset:
     tutor: Tutor
     table: pd.DataFrame  # every column of the format, defaults filled in; no features
     decisions: Decisions  # the table's rows, in its order
+    margin: float = MARGIN  # at which `returns` and `rewards` are winsorised
 
     def __len__(self) -> int:
         return len(self.table)
@@ -58,7 +59,7 @@ class Dataset:
     @cached_property
     def returns(self) -> np.ndarray:
         """Each episode's reward, winsorised so that no student can set its scale; NaN where it is missing."""
-        return winsorise(self.episodes["reward"].to_numpy(), self.students)
+        return winsorise(self.episodes["reward"].to_numpy(), self.students, self.margin)
 
     @cached_property
     def rewards(self) -> np.ndarray:
@@ -66,7 +67,7 @@ class Dataset:
         episode = self.decisions.episode
         logged = self.table["reward"].fillna(0) * (self.tutor.reward == "logged")
         # Running totals are bounded too, or a huge reward could be hidden by its opposite.
-        so_far = winsorise(logged.groupby(episode).cumsum().to_numpy(), self.students[episode])
+        so_far = winsorise(logged.groupby(episode).cumsum().to_numpy(), self.students[episode], self.margin)
         last = ~pd.Series(episode).duplicated(keep="last")
         so_far = np.where(last, np.nan_to_num(self.returns)[episode], so_far)
         return so_far - pd.Series(so_far).groupby(episode).shift(fill_value=0).to_numpy()

@@ -13,7 +13,7 @@ BUSY = 0.95  # the quantile of students that sets an allowance
 SPARE_DECISIONS = 1.5  # times that student's, so that an episode of ordinary length is never cut
 
 
-def winsorise(values: np.ndarray, student: np.ndarray) -> np.ndarray:
+def winsorise(values: np.ndarray, student: np.ndarray, margin: float = MARGIN) -> np.ndarray:
     """Clips values a little beyond the range that remains without the most extreme students at each end.
 
     At most three are set aside at an end, so a large class with a truly long tail keeps its mean. NaN stays.
@@ -26,7 +26,7 @@ def winsorise(values: np.ndarray, student: np.ndarray) -> np.ndarray:
     for outliers in range(min(1 + len(own) // STUDENTS_PER_OUTLIER, MOST_OUTLIERS), 0, -1):
         low, high = lowest[outliers], highest[outliers]
         if low < high:
-            return values.clip(low - MARGIN * (high - low), high + MARGIN * (high - low))
+            return values.clip(low - margin * (high - low), high + margin * (high - low))
     return values
 
 

@@ -1,6 +1,7 @@
 """What a log says of one policy against another, given their probabilities on its rows."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import Literal, NamedTuple
 
@@ -25,6 +26,7 @@ Doubt = Literal[
 ]
 
 FEWEST_TO_ESTIMATE, FEWEST_TO_JUDGE = 5, 30
+REWARD_MARGIN = 1.0  # wider than training's, so that an ordinary class's value is its plain mean
 MOST_UNTRIED = 0.05
 MOST_SELF_SELECTED = 0.1
 COMPLETION_ALPHA = 0.05  # fixed, since a stricter error rate must not make this guard laxer
@@ -56,7 +58,7 @@ class Evidence:
     """The costly part of an evaluation, which does not depend on the policy."""
 
     def __init__(self, dataset: Dataset) -> None:
-        capped = dataset.capped()
+        capped = replace(dataset, margin=REWARD_MARGIN).capped()
         _check(capped)
         self.log = log = Log(capped)
         self.decisions_left_out = int(dataset.free.sum() - capped.free.sum())

@@ -96,7 +96,7 @@ def notes(result: Evaluation) -> list[str]:
     if facts.rewards_winsorised:
         lines.append(
             f"The reward of {facts.rewards_winsorised:,} of the episodes lay far outside the other students' "
-            "range, and counts as lying just outside it."
+            "range, and is pulled in towards it."
         )
     if facts.estimated_probabilities:
         lines.append(
