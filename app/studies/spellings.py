@@ -22,11 +22,11 @@ def refuse_rounded(students: Iterable[str], field: str = "student") -> None:
 
 
 def spellings(student: str) -> list[str]:
-    """An id in the usual letter cases, with lower case first.
+    """An id in the usual letter cases, with lower case first, and without the .0 that pandas adds.
 
     Ids are stored only as hashes, so another spelling can be found only by trying it.
     """
-    student = student.strip()
+    student = re.sub(r"^(\d+)\.0$", r"\1", student.strip())
     return list(dict.fromkeys([student.lower(), student.upper(), student.capitalize(), student.title()]))
 
 

@@ -131,3 +131,9 @@ def test_a_sheet_in_another_encoding_names_the_option_that_reads_it(write):
     with pytest.raises(InvalidInput, match="--encoding"):
         read_scores(path, None, None, {}, None)
     assert read_scores(path, None, None, {}, None, ReadOptions("cp1252"))[0].student == "zoë"
+
+
+def test_a_canvas_gradebook_is_analysed_unedited(write):
+    path = write(CANVAS + '"Orr, Al",14,orr,7A,20.00,50\n"Yu, Di",15,yu,7B,14.00,35\n')
+    result = analyze(read_design(path, "Section", "Quiz (81)"))
+    assert [(group.n, group.mean) for group in result.groups.values()] == [(2, 25), (2, 12)]

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from app.access.pseudonyms import Pseudonyms
 from app.errors import InvalidInput
 from app.storage.database import Database
 from app.studies.assigning import Newcomer, enrol
@@ -282,8 +283,8 @@ def test_a_refusal_that_matches_nobody_is_an_error_and_loses_no_other_answer(les
 
 def test_a_refusal_ahead_of_the_first_lesson_holds_in_the_frontends_letter_case(lessons):
     Trial(lessons).assign([{"student": "Dee@School.org", "consent": False}, {"student": "eve"}])
-    lessons.service.post("/admin/consents", {"students": {"flo": False}, "force": True}, 204)
-    for student in ("dee@school.org", "eve", "FLO"):
+    lessons.service.post("/admin/consents", {"students": {"flo": False, "8812.0": False}, "force": True}, 204)
+    for student in ("dee@school.org", "eve", "FLO", 8812):
         lessons.decide(student, "p1")
     assert lessons.table()["student"].tolist() == [lessons.pseudonym("eve")]
 
@@ -292,6 +293,7 @@ def test_a_rounded_id_is_refused_wherever_it_is_typed(lessons, cli):
     trial, rounded = Trial(lessons), "9.87654E+11"
     for path, body in {
         "consents": {"students": {rounded: False}, "force": True},
+        "erasures": {"student": rounded, "force": True},
         "studies/assign": {"study": trial.name, "students": [{"student": rounded}], "force": True},
     }.items():
         assert "rounded" in trial.post(f"/admin/{path}", body, 422)["error"]["message"]
@@ -325,6 +327,7 @@ def test_ids_and_classes_that_differ_only_in_case_share_a_condition(lessons):
     placed |= trial.assign([{"student": upper} for _, upper in pairs[6:]], force=True)
     assert all(placed[lower] == placed[upper] for lower, upper in pairs)
     assert sorted(Counter(placed.values()).values()) == [12, 12]
+    assert all(trial.condition(lower.title()) == placed[lower] for lower, _ in pairs)
 
     trial.post("/admin/studies/close", {"study": trial.name})
     trial.post("/admin/studies", trial.design | {"name": f"{trial.name}-2", "unit": "class"})
@@ -340,3 +343,34 @@ def test_a_command_in_the_wrong_folder_makes_no_database(cli, tmp_path):
     cli("study", "list", env=env, fails="no Preceptor database")
     cli("migrate", env=env)
     assert cli("study", "list", env=env) == "No studies yet\n"
+
+
+def test_an_episode_that_a_token_opened_never_keeps_a_score_out(lessons):
+    def token(student):
+        return lessons.service.post("/tokens", {"tutor": lessons.tutor, "student": student})["token"]
+
+    for student, episode, by_token in [
+        *[("mixed", "decoy", True), ("mixed", "real", False)],
+        *[("browser", "real", True), ("browser", "a decoy", True)],
+        *[("twice", "one", False), ("twice", "two", False)],
+    ]:
+        lessons.decide(student, "p1", episode=episode, key=token(student) if by_token else None)
+    sheet = [Graded(name, None, {"posttest": 0.5}) for name in ("mixed", "browser", "twice", "Mixed")]
+    matching = lessons.deployment.call(match_scores, lessons.tutor, sheet)
+    pseudonyms = lessons.deployment.call(Pseudonyms.read)
+    assert [entry.key.episode for entry in matching.entries] == [
+        pseudonyms.episode(student, "real") for student in ("mixed", "browser")
+    ]
+    assert matching.unmatched == [
+        ("twice", "has several episodes; name one with --episode"),
+        ("Mixed", "not in the log; did you mean mixed?"),
+    ]
+
+
+def test_a_cohort_that_only_a_token_names_picks_no_condition(lessons):
+    trial = Trial(lessons, unit="class")
+    placed = trial.assign([{"student": f"in {room}", "cohort": room} for room in "ab"])
+    preferred = next(room for room in "ab" if placed[f"in {room}"] == "new")
+    token = trial.post("/tokens", {"tutor": lessons.tutor, "student": "picker"})["token"]
+    assert trial.condition("picker", cohort=preferred, key=token) == "old"  # the live policy
+    assert trial.total("assigned") == 2

@@ -64,12 +64,13 @@ def read_plain(
     student = None if options.row_per_student else names.pop("id", None) or units.student_column(table, used)
 
     book = Gradebook.of(table, student, names["group"])
-    table = book.table
     notes = [f"Rows that are no student, and are left out: {some(book.skipped, 20)}."] if book.skipped else []
+    unplaced = book.table.words(names["group"]).isna()
+    if unplaced.any():
+        notes.append(f"Rows with no {names['group']}, which are left out: {unplaced.sum():,}.")
+        book = book.without(unplaced, "no group")
+    table = book.table
     rows = pd.DataFrame({"group": _groups(table, names["group"])} | _measured(book, names, tests, max_score))
-    if unplaced := int(rows["group"].isna().sum()):
-        notes.append(f"Rows with no {names['group']}, which are left out: {unplaced:,}.")
-    rows = rows[rows["group"].notna()]
 
     ids = units.read_students(table, student, rows["group"]) if student else rows.index.to_series()
     if not (student or options.row_per_student):

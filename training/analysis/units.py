@@ -34,7 +34,7 @@ def require_one_row_each(table: Table, group: pd.Series, used: list[str]) -> Non
     suspects = []
     for name in table.columns:
         if name not in used and not SETTING_COLUMN.search(plain(name)):
-            cells = table.strings(name)[group.index].dropna()
+            cells = table.strings(name).dropna()
             is_label = plain(name).endswith("id") or not table.is_numeric(name)
             if _lies_within(cells, group) or (is_label and FEWEST_IDS <= cells.nunique() < len(cells)):
                 suspects.append(name)
@@ -67,24 +67,22 @@ def _lies_within(labels: pd.Series, group: pd.Series) -> bool:
 
 def read_students(table: Table, column: str, group: pd.Series) -> pd.Series:
     """Each row's student, who must be named, spelt in one way, and in one group."""
-    ids, placed = table.ids(column), group.reindex(range(len(table)))
+    ids = table.ids(column)
+    table.refuse(column, ids.isna(), "names no student; fill it in, or add --row-per-student")
     table.refuse(
-        column, ids.isna() & placed.notna(), "names no student; fill it in, or add --row-per-student"
-    )
-    ids = ids.where(placed.notna())
-    respelt = ids.notna() & (ids != ids.groupby(ids.str.lower()).transform("first"))
-    table.refuse(
-        column, respelt, "differs from an earlier id only in letter case; spell each student one way"
+        column,
+        ids != ids.groupby(ids.str.lower()).transform("first"),
+        "differs from an earlier id only in letter case; spell each student one way",
     )
     table.refuse(
         column,
-        ids.notna() & (placed != placed.groupby(ids).transform("first")),
+        group != group.groupby(ids).transform("first"),
         "is in two groups, and these tests need independent groups. If each row is a different student, "
         "as where each group is numbered from 1, add --row-per-student",
     )
-    if ids.dropna().duplicated().any():
+    if ids.duplicated().any():
         _refuse_stacked_tests(table)
-    return ids[group.index].rename(column)
+    return ids.rename(column)
 
 
 def _refuse_stacked_tests(table: Table) -> None:
