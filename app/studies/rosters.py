@@ -100,7 +100,7 @@ def _doubts(
     names = [row.student for row in students]
     counts = Counter(spellings(name)[0] for name in names)
     if alike := [name for name in names if counts[spellings(name)[0]] > 1]:
-        yield f"these ids differ only in letter case, spaces or a final .0: {some(sorted(alike, key=str.lower))}"
+        yield f"these ids differ only in letter case or format: {some(sorted(alike, key=str.lower))}"
     if respelt := [with_hint(name, known) for name, known in unknown.items() if known]:
         yield f"these ids are on record in another spelling: {some(respelt)}"
 
