@@ -50,7 +50,7 @@ OUTCOMES = {
     "empty on failure": lambda log: {"y": pd.Series(noise(7)).where(log["reward"] > 0)},
     "copy of a copy": lambda log: {"y": pd.Series(noise(7)).where(log["reward"] > 0), "z": np.exp(noise(7))},
     "second test": lambda log: {"y": log["reward"] + 0.5 * noise(7)},
-    "one arm only": lambda log: {"y": (log["action"] == "WE") & (noise(7) > 0)},
+    "one arm only": lambda log: {"y": (log["action"] == "WE") & (noise(7) > 0) | (log.index < 3)},
     "the action's code": lambda log: {"y": 1 + (log["action"] == "WE")},
     "mediator": lambda log: {"y": (log["action"] == "WE") + noise(7), "probability": 0.5},
 }

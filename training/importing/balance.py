@@ -11,7 +11,7 @@ from training.importing.ranks import FEWEST_ROWS, changes, rank_scores
 
 FALSE_ALARM = 0.005  # for all of a table's tests together (Bonferroni)
 MOST_ACTIONS = 8
-TRACE_SHARE = 0.2
+TRACE_SHARE, STRAY_SHARE = 0.2, 0.02  # real logs have a few faulty rows
 
 
 class Contrast(NamedTuple):
@@ -45,11 +45,11 @@ class Balance:
         return max(tests, key=lambda test: test[1], default=(None, 0.0))
 
     def trace(self, values: np.ndarray, contrast: Contrast) -> str | None:
-        """Describe a column that is never active on one side of a contrast, and often is on the other."""
+        """Describe a column that is all but idle on one side of a contrast, and often active on the other."""
         own, change = values[contrast.rows], changes(values, self._episode)[contrast.rows]
         filled, everywhere = np.nan_to_num(own), np.ones(len(own), dtype=bool)
         for side, word in ((contrast.taken, "is"), (~contrast.taken, "is not")):
-            usual = filled[~side][0]
+            usual = np.median(filled[~side])
             signs = {
                 "is filled in": (~np.isnan(own), everywhere),
                 f"is other than {usual:g}": (filled != usual, everywhere),
@@ -57,7 +57,8 @@ class Balance:
             }
             for verb, (active, known) in signs.items():
                 here, there = active[known & side], active[known & ~side]
-                if len(there) >= FEWEST_ROWS and not there.any() and here.sum() > TRACE_SHARE * len(here):
+                quiet = len(there) >= FEWEST_ROWS and there.mean() <= STRAY_SHARE
+                if quiet and here.sum() > TRACE_SHARE * len(here):
                     return f"{verb} only where the action {word} {contrast.action}"
         return None
 
