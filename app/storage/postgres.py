@@ -43,7 +43,7 @@ class Statement(NamedTuple):
 class Cursor(psycopg.AsyncCursor[Any]):
     @property
     def description(self) -> Any:
-        """Only the names and types. psycopg's full description costs a fifth of a short read's CPU time."""
+        """Only the names and types, since psycopg's full description is a large part of a short read."""
         if (result := self.pgresult) is None or not result.nfields:
             return None
         return [((result.fname(n) or b"").decode(), result.ftype(n)) for n in range(result.nfields)]
