@@ -140,7 +140,7 @@ def test_a_client_that_offers_http2_keeps_its_body(lessons, tmp_path, client):
 def test_every_route_refuses_a_swollen_body_before_building_it(service, body, cause):
     content = body if isinstance(body, str) else json.dumps(body)
     paths = service.http.get("/openapi.json").json()["paths"]
-    for path in paths.keys() & {"/decide", "/events", "/admin/policies/promote"}:
+    for path in [path for path in paths if "requestBody" in paths[path].get("post", {})]:
         reply = service.http.post(path, content=content)
         assert reply.status_code == 422, path
         assert cause in reply.json()["error"]["message"], path
