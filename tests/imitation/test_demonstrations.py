@@ -34,6 +34,11 @@ def test_a_missing_reward_is_not_a_zero_and_an_abandoned_episode_is_not_a_demons
     assert kept(reward=reward, finished=np.arange(12) != 11)[1] == [6, 7, 8, 9, 10]
 
 
+def test_one_student_cannot_become_the_only_one_imitated():
+    dataset = two_minds(12, 60, chosen_by=["student"] + ["tutor"] * 11)[0]
+    assert select_demonstrations(dataset).record()["choosers"] == {"problem": "tutor"}
+
+
 def test_where_few_have_finished_the_return_so_far_selects():
     rule, students = kept(reward=RISING, finished=np.arange(12) == 0)
     assert "so far" in rule and students == list(range(6, 12))

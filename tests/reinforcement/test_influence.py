@@ -6,8 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from training.algorithms.bundling import train
 from training.datasets.checking import make_dataset
 from training.datasets.influence import winsorise
+from training.prediction import predict
 
 
 def joined(dataset, **columns):
@@ -59,3 +61,12 @@ def test_an_episode_that_is_cut_keeps_its_outcome(logged):
     capped = joined(logged(30), action="go", reward=1.0, **ending).capped()
     assert np.bincount(capped.decisions.episode).tolist() == [4] * 30 + [6]
     assert capped.episodes.iloc[-1][["reward", "posttest", "finished"]].tolist() == [500, 0.5, True]
+
+
+@pytest.mark.parametrize("episode", [np.arange(400).astype(str), ""], ids=["many episodes", "a long episode"])
+def test_one_student_cannot_reverse_a_trained_policy(episode, logged):
+    honest = logged(200, 1, 0, reward=lambda table: table["luck"] + (table["action"] == "go"))
+    dataset = joined(honest, action=["stay"] * 400, episode=episode, reward=1000.0)
+    bundle, summary = train("linear", [dataset])
+    assert predict(bundle, honest).probabilities[:, 0].mean() > 0.9
+    assert "399 of 600 decisions are left out" in summary[0]

@@ -34,14 +34,21 @@ def train(
 ) -> Training:
     checked = read_settings(algorithm, settings or {})
     datasets = one_per_tutor(datasets)
+    capped = datasets if algorithm in RULES else [dataset.capped() for dataset in datasets]
     if algorithm not in RULES:
-        for dataset in datasets:
+        for dataset in capped:
             _check_learnable(dataset)
     torch.manual_seed(seed)
     # NumPy's idle threads spin, and would take the cores that torch's are using.
     with threadpool_limits(1, "blas"):
-        trained: Trained = import_module(ALGORITHMS[algorithm]).train(datasets, checked, seed)
-    return Training(package(algorithm, datasets, checked, seed, trained), trained.summary)
+        trained: Trained = import_module(ALGORITHMS[algorithm]).train(capped, checked, seed)
+    cuts = [
+        f"{whole.tutor.name}: {len(whole) - len(kept):,} of {len(whole):,} decisions are left out, "
+        "so that no student outweighs the others"
+        for whole, kept in zip(datasets, capped, strict=True)
+        if len(kept) < len(whole)
+    ]
+    return Training(package(algorithm, datasets, checked, seed, trained), cuts + trained.summary)
 
 
 def package(
@@ -56,7 +63,7 @@ def package(
         )
         entry = TutorEntry(definition=tutor, graph_sha256=sha256(graph).hexdigest())
         if algorithm not in RULES and len(dataset):
-            entry.episodes, entry.profile = sorted(dataset.episode_hashes()), _profile(dataset)
+            entry.episodes, entry.profile = sorted(dataset.episode_hashes()), _profile(dataset.capped())
             entry.students = sorted(student_hashes(entry, dataset))
         entries.append(entry)
     manifest = Manifest(

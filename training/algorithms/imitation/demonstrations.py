@@ -121,7 +121,13 @@ def _rules(episodes: pd.DataFrame, rule: Rule) -> Iterator[tuple[str, int, pd.Da
 
 def _chooser(dataset: Dataset, level: int, wanted: Chooser | None) -> int:
     rows = dataset.decisions
-    counts = np.bincount(rows.chooser[dataset.free & (rows.level == level)], minlength=len(CHOOSERS))
+    here = dataset.free & (rows.level == level)
+    by_student = np.zeros((len(dataset.episodes), len(CHOOSERS)), dtype=np.int64)
+    np.add.at(by_student, (dataset.students[rows.episode[here]], rows.chooser[here]), 1)
+    counts = by_student.sum(axis=0)
+    # Each chooser's busiest student is not counted, or one student could become the only one imitated.
+    if wanted is None and (others := counts - by_student.max(axis=0, initial=0)).any():
+        counts = others
     enough = min(ENOUGH_CHOICES, ENOUGH_SHARE * counts.sum()) if wanted is None else 1
     preferred = (STUDENT, TUTOR, POLICY) if wanted is None else (CHOOSERS.index(wanted),)
     return next((chooser for chooser in preferred if counts[chooser] >= max(enough, 1)), NONE)

@@ -13,6 +13,7 @@ from training.algorithms.reinforcement.experience import Experience
 from training.algorithms.reinforcement.q_learning import train_each
 from training.algorithms.reinforcement.returns import standard_returns
 from training.datasets.dataset import Dataset
+from training.datasets.influence import winsorise
 
 
 class Settings(cql.Settings):
@@ -30,7 +31,7 @@ def timed_rewards(dataset: Dataset, time_weight: float) -> np.ndarray:
         raise InvalidInput(
             f"cql-t needs training_minutes, and no rewarded episode of {dataset.tutor.name} has them; use cql"
         )
-    time = np.log(np.where(timed, minutes, np.nan))
+    time = winsorise(np.log(np.where(timed, minutes, np.nan)), dataset.students)
     return gain - time_weight * (time - np.nanmean(time)) / (np.nanstd(time) + 1e-9)
 
 

@@ -52,7 +52,7 @@ class Experience:
             dataset = replace(dataset, table=table, decisions=dataset.decisions[order])
         rows = dataset.decisions
         logging, estimated = logging_probabilities(dataset, seed)
-        along = own * dataset.table["reward"].fillna(0).to_numpy() / returns.scale
+        along = own * dataset.rewards / returns.scale
         # Hundreds of steps must not set the scale for a dozen problems.
         rng = np.random.default_rng(seed)
         sample = [rng.permutation(np.flatnonzero(rows.level == level))[:15_000] for level in range(2)]

@@ -9,9 +9,10 @@ from sklearn.linear_model import RidgeCV
 from app.errors import InvalidInput
 from app.tutors.rewards import NEEDS
 from training.datasets.dataset import Dataset
+from training.datasets.influence import winsorise
 from training.datasets.working import still_working
 
-REACH = 1  # beyond the middle 90% of returns, in its own widths: one clock fault must not decide the policy
+REACH = 1  # beyond the middle 90% of returns, in its own widths: a long tail must not decide the policy
 FOLDS = 5
 PRETEST_WEIGHT = 4  # one column known to matter should not be shrunk like a hundred that may
 
@@ -34,7 +35,7 @@ def standard_returns(dataset: Dataset, rewards: np.ndarray) -> Returns:
     if not (known & finished).any():  # a frontend that reports rewards, but never an episode's end
         finished = np.ones_like(finished)
     working = ~finished & still_working(dataset)
-    rewards = np.where(known & finished, rewards, np.nan)
+    rewards = winsorise(np.where(known & finished, rewards, np.nan), dataset.students)
     if np.nanmin(rewards) == np.nanmax(rewards):
         raise InvalidInput(
             f"every finished episode of {tutor.name} has the same reward, or only one has any, "
