@@ -63,14 +63,14 @@ def test_a_sticky_strategy_drifts_to_the_prior_after_each_choice_and_only_then()
     assert first_weight(rows, switching=0.2) == pytest.approx([0.5, *[0.8 * 9 / 11 + 0.1] * 3])
 
 
-def test_the_gate_reads_the_mean_free_state_and_gives_way_to_choices():
+def test_the_gate_reads_the_first_free_state_and_gives_way_to_choices():
     rows = [
-        ("PS", "policy", "", 2),
         ("PS", "policy", "PS", 50),
+        ("PS", "policy", "", 2),
         ("WE", "student", "", 0),
         ("PS", "policy", "", 4),
     ]
-    odds = np.array([np.exp(2), np.exp(2), np.exp(1), np.exp(2 / 2) * 0.1 / 0.8])
+    odds = np.array([1, np.exp(2), np.exp(2), np.exp(2 / 2) * 0.1 / 0.8])
     assert first_weight(rows, gate=SkillVotes()) == pytest.approx(odds / (1 + odds))
 
 

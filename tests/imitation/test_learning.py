@@ -42,7 +42,7 @@ def graphs():
     table = habitual.table.assign(action=habitual.table["action"].mask(repeats).ffill().bfill())
     habitual = make_dataset(TUTOR, table, habitual.decisions.features)
     return {
-        "gated": learn("em-edm", two_minds(tell=2)[0]),
+        "gated": learn("em-edm", two_minds(tell=3)[0]),
         "sticky": learn("em-edm", two_minds(16, 100, switching=0.03)[0]),
         "habit": learn("em-edm", habitual, clusters=1),
         "history": learn("bc", habitual, history=True),
@@ -51,7 +51,7 @@ def graphs():
 
 def test_two_strategies_are_found_and_new_students_placed(graphs):
     graph, results = graphs["gated"]
-    test, mind = two_minds(seed=1, tell=2)
+    test, mind = two_minds(seed=1, tell=3)
     served = run(graph, test)
     assert (results["clusters"], results["switching"]) == (2, 0)
     assert adjusted_rand_score(mind[39::40], served.clusters[39::40].argmax(axis=1)) == 1
@@ -70,9 +70,18 @@ def test_a_large_class_is_searched_in_part_and_learnt_whole(switching, monkeypat
 
 
 def test_the_gate_serves_students_who_never_choose(graphs):
-    test = two_minds(seed=1, tell=2, chosen_by="policy")[0]
+    test = two_minds(seed=1, tell=3, chosen_by="policy")[0]
     assert graphs["gated"][1]["gate"] and not graphs["sticky"][1]["gate"]
     assert log_loss(run(graphs["gated"][0], test).probabilities, test) < CHANCE - 0.15
+
+
+def test_a_policys_draws_move_no_weight_through_features_that_echo_them(graphs):
+    test = two_minds(choices=6, seed=1, tell=3, chosen_by="policy")[0]
+    rows = test.decisions
+    echoed = rows.positions() > 0
+    rows.features[echoed, 1] = 20 * np.roll(rows.action, 1)[echoed]
+    weights = run(graphs["gated"][0], test).clusters[:, 0].reshape(-1, 6)
+    assert (weights == weights[:, :1]).all() and np.ptp(weights) > 0.3
 
 
 def test_switching_is_noticed_at_about_its_true_rate(graphs):
@@ -95,7 +104,7 @@ def test_training_sees_the_history_that_serving_will(graphs):
     dataset = two_minds(3, 10, chosen_by=["student", "student", "student"])[0]
     dataset.decisions.chooser[::3] = 0
     graph, rows = graphs["history"][0], dataset.decisions
-    extended = torch.tensor(np.hstack([rows.features, past_choices(select_demonstrations(dataset))]))
+    extended = torch.tensor(np.hstack([rows.inputs, past_choices(select_demonstrations(dataset))]))
     direct = graph.policy.log_policies(extended, torch.tensor(rows.level), torch.tensor(rows.allowed))
     assert run(graph, dataset).probabilities == pytest.approx(direct[:, 0].exp().numpy(), abs=1e-5)
 

@@ -161,7 +161,7 @@ def describe(results: dict[str, Any]) -> list[str]:
         lines = [f"Strategies: 1 ({tried})"]
     else:
         shares = ", ".join(f"{share:.0%}" for share in results["prior"])
-        switching, hint = results["switching"], "hint" if results["gate"] else "do not hint"
+        switching, hint = results["switching"], "hints" if results["gate"] else "does not hint"
         kept = (
             f"is redrawn about every {1 / switching:,.0f} choices"
             if switching > SELDOM
@@ -170,7 +170,7 @@ def describe(results: dict[str, Any]) -> list[str]:
         lines = [
             f"Strategies: {results['clusters']}, with shares {shares}",
             f"A strategy {kept}",
-            f"A student's features {hint} at their strategy",
+            f"A student's first state {hint} at their strategy",
         ]
     return lines + [
         f"At {level} level, {share:.0%} of a prediction comes from a BC that sees past choices"

@@ -1,7 +1,9 @@
-"""The gate: cluster weights from the states alone, for a student who has made few choices or none."""
+"""The gate: cluster weights from an episode's first free state, for a student who has yet to choose.
+
+It reads no later state, since those echo the actions taken, and so a policy's own draws.
+"""
 
 import numpy as np
-import pandas as pd
 import torch
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
@@ -10,12 +12,11 @@ from training.algorithms.scaling import RankScaler
 from training.datasets.dataset import Dataset
 
 FEWEST_NATS = 2.0  # that a gate must gain, since a small gain may be chance
-MOMENTS = 8  # for each episode
 STRENGTHS = (0.01, 0.03, 0.1, 0.3, 1, 3)
 
 
 class Gate(nn.Module):
-    """One state's votes. Their mean over an episode's free decisions so far is added to the log prior."""
+    """Maps a state to a logit for each cluster, which is added to the log prior."""
 
     def __init__(self, scaler: RankScaler, weights: np.ndarray, biases: np.ndarray) -> None:
         super().__init__()
@@ -29,18 +30,14 @@ class Gate(nn.Module):
 def fit_gate(dataset: Dataset, membership: np.ndarray, prior: np.ndarray, folds: np.ndarray) -> Gate | None:
     """`membership` is [episodes, clusters]. None unless the states beat the prior on held-out students."""
     free = dataset.decisions[dataset.free]
-    scaler = RankScaler(free.inputs)
-    position, length = free.positions(), np.bincount(free.episode)[free.episode]
-    moments = np.flatnonzero(position % np.ceil(length / MOMENTS) == 0)
-    sums = pd.DataFrame(scaler.scale(free.inputs).numpy()).groupby(free.episode).cumsum().to_numpy()
-    means, episode = sums[moments] / (position[moments, None] + 1), free.episode[moments]
-    # An episode counts once, however many of its moments are used.
-    targets = (membership[episode] + 1e-6) / np.bincount(episode)[episode, None]
+    first = free[free.positions() == 0]
+    scaler, episode = RankScaler(first.inputs), first.episode
+    states, targets = scaler.scale(first.inputs).numpy(), membership[episode] + 1e-6
 
     def fit(rows: np.ndarray, strength: float) -> tuple[np.ndarray, np.ndarray]:
         labels = np.tile(np.arange(len(prior)), rows.sum())
         model = LogisticRegression(C=strength, max_iter=1000, tol=1e-3)
-        model.fit(means[rows].repeat(len(prior), axis=0), labels, sample_weight=targets[rows].ravel())
+        model.fit(states[rows].repeat(len(prior), axis=0), labels, sample_weight=targets[rows].ravel())
         both = np.vstack([model.coef_.T, model.intercept_])
         both = np.hstack([np.zeros_like(both), both]) if len(prior) == 2 else both
         return both[:-1], both[-1]
@@ -50,7 +47,7 @@ def fit_gate(dataset: Dataset, membership: np.ndarray, prior: np.ndarray, folds:
         for fold in np.unique(folds):
             held = folds[episode] == fold
             weights, biases = fit(~held, strength)
-            logits[held] = means[held] @ weights + biases
+            logits[held] = states[held] @ weights + biases
         return float((torch.from_numpy(logits).log_softmax(dim=1).numpy() * targets).sum())
 
     best, chosen = float((np.log(prior) * targets).sum()) + FEWEST_NATS, None
@@ -61,5 +58,5 @@ def fit_gate(dataset: Dataset, membership: np.ndarray, prior: np.ndarray, folds:
             break
     if chosen is None:
         return None
-    weights, biases = fit(np.ones(len(means), dtype=bool), chosen)
+    weights, biases = fit(np.ones(len(states), dtype=bool), chosen)
     return Gate(scaler, weights, biases - np.log(prior))

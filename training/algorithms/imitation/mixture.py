@@ -15,7 +15,7 @@ LEAST_LOG_CHANCE = -30.0
 
 def memory_parts(clusters: int, actions: int) -> list[int]:
     """Sizes of: the log posterior less the log prior; each cluster's log probabilities at the last decision;
-    the gate's summed votes; the counts of free decisions and of choices heard; 1 + the chooser to listen to.
+    the gate's votes; whether it has voted; the count of choices heard; 1 + the chooser to listen to.
     """
     return [clusters, clusters * actions, clusters, 1, 1, 1]
 
@@ -70,7 +70,7 @@ class Mixture(Graph):
         level: Tensor,
         allowed: Tensor,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        belief, last, votes, seen, heard, listening = memory.split(memory_parts(*self.shape), dim=1)
+        belief, last, votes, voted, heard, listening = memory.split(memory_parts(*self.shape), dim=1)
         last, log_policies = last.unflatten(1, self.shape), self.log_policies(features, level, allowed)
         if self.shape[0] == 1:
             return log_policies[:, 0], memory, torch.ones_like(belief)
@@ -84,9 +84,10 @@ class Mixture(Graph):
 
         log_weights = self.log_prior + belief
         if self.gate is not None:
-            votes, seen = votes + _is_free(allowed) * self.gate(features), seen + _is_free(allowed)
-            # States echo earlier choices, so the gate gives way as the choices themselves are heard.
-            log_weights = log_weights + votes / seen.clamp(min=1) / (1 + heard)
+            first = _is_free(allowed) * (1 - voted)
+            votes, voted = votes + first * self.gate(features), voted + first
+            # The gate is the weaker guide, so it gives way as the student's own choices are heard.
+            log_weights = log_weights + votes / (1 + heard)
         weights = torch.softmax(log_weights, dim=1)
-        after = [belief, log_policies.flatten(1), votes, seen, heard, self.listener(level, allowed)]
+        after = [belief, log_policies.flatten(1), votes, voted, heard, self.listener(level, allowed)]
         return (weights[:, :, None] * log_policies.exp()).sum(dim=1).log(), torch.cat(after, dim=1), weights
