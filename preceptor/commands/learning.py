@@ -5,9 +5,14 @@ from typing import Annotated
 
 import typer
 
-from training.algorithms.registry import ALGORITHMS
+from training.algorithms.registry import ALGORITHMS, RULES
 
 commands = typer.Typer()
+
+NO_EVIDENCE = (
+    "Training does not show whether this policy helps students. "
+    "To find out, run `preceptor evaluate` on a log of other students."
+)
 
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="One seed gives one result.")]
 Assignments = Annotated[
@@ -45,6 +50,8 @@ def train(
     settings = parse_assignments(assignments)
     bundle, summary = bundling.train(algorithm, [read_dataset(path) for path in datasets], settings, seed)
     bundle.write(out)
+    if algorithm not in RULES:
+        summary.append(NO_EVIDENCE)
     print(*summary, f"Wrote {bundle.version} to {out}", sep="\n")
 
 

@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from app.tutors.definition import Tutor
 from training.algorithms.mtl_bim.forecasts import held_out
-from training.algorithms.reinforcement.regression import Prior, regress
+from training.algorithms.reinforcement.regression import Prior, log_bayes_factor, regress
 from training.algorithms.reinforcement.returns import standard_returns
 from training.datasets.checking import make_dataset
 from training.datasets.propensities import logging_probabilities
@@ -37,6 +37,13 @@ def test_a_sparse_prior_lets_one_column_stand_out():
         for s in (False, True)
     )
     assert sparse < 0.7 * dense
+
+
+def test_the_bayes_factor_averages_one_on_noise_and_is_large_for_one_real_column():
+    rng, prior = np.random.default_rng(0), Prior(np.full(8, 0.3), np.arange(8) // 4, np.arange(8) > 3)
+    factors = np.exp([log_bayes_factor(np.eye(8), noise, prior) for noise in rng.normal(size=(400, 8))])
+    assert factors.mean() == pytest.approx(1, abs=0.1)
+    assert log_bayes_factor(np.eye(8), 6 * np.eye(8)[7], prior) > np.log(100)
 
 
 def test_a_forecast_cannot_remember_its_own_student():

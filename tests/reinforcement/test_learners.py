@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
+from app.episodes.fold import replay
 from app.errors import InvalidInput
 from app.tutors.definition import Tutor
+from benchmarks.reinforcement.scoring import learn
 from training.algorithms.reinforcement.cql_t import timed_rewards
 from training.datasets.checking import make_dataset
 
@@ -47,8 +49,22 @@ def test_a_deterministic_log_is_followed(algorithm, probability, logged, chances
 
 @pytest.mark.parametrize("algorithm", CAUTIOUS)
 def test_without_evidence_it_stays_near_the_logging_policy(algorithm, logged, chances):
-    moves = [np.abs(chances(algorithm, logged(20, effect=0, seed=seed)) - 0.5).mean() for seed in range(3)]
-    assert np.mean(moves) < 0.2
+    logs = [logged(300, 1, effect=0, seed=seed) for seed in range(3)]
+    assert np.median([np.abs(chances(algorithm, log) - 0.5).max() for log in logs]) < 0.1
+
+
+@pytest.mark.parametrize("algorithm", CAUTIOUS)
+def test_the_pretest_decides_who_gets_what_and_an_unknown_one_gets_the_better_on_average(algorithm, logged):
+    def posttest(table):
+        effect = np.where(table["pretest"] < 0.5, 0.1, -0.2)
+        return table["pretest"] + 0.1 + effect * (table["action"] == "go") + table["luck"].clip(-2, 2) / 50
+
+    dataset = logged(300, 1, reward_kind="nlg", pretest=np.tile([0.2, 0.7], 150), posttest=posttest)
+    policy = learn(algorithm, [dataset], 0)["toy"]
+    going = replay(policy, dataset.decisions, 300).probabilities[:, 0]
+    assert going[::2].mean() > 0.9 and going[1::2].mean() < 0.1
+    dataset.decisions.inputs[:, -1] = np.nan
+    assert replay(policy, dataset.decisions, 300).probabilities[:, 0].mean() < 0.3
 
 
 @pytest.mark.parametrize("algorithm", CAUTIOUS)

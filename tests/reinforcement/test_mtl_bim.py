@@ -9,7 +9,7 @@ from benchmarks.reinforcement.scoring import Scores, Unexported, learn
 from training.algorithms.bundling import train
 from training.algorithms.mtl_bim import Settings, losses
 from training.algorithms.mtl_bim.corpus import Corpus
-from training.algorithms.mtl_bim.credit import Credit, raw
+from training.algorithms.mtl_bim.credit import Credit, raw, redistributed
 from training.algorithms.mtl_bim.imagination import fit_actor
 from training.algorithms.mtl_bim.networks import Gaussian
 from training.algorithms.mtl_bim.serving import Recurrent
@@ -98,6 +98,15 @@ def test_a_small_class_borrows_from_another_tutor_until_it_knows_better(logged, 
     assert shared.mean() > alone.mean() + 0.1
     contrary = logged(100, effect=0, seed=1, reward=favouring("stay", 0.5))
     assert chances("mtl-bim", contrary, other)[:, 0].mean() < 0.2
+
+
+def test_moving_a_feature_that_says_nothing_of_the_reward_is_not_progress(logged):
+    def echo(table):
+        return (table["action"] == "go").groupby(table["student"]).shift(fill_value=False) + table["y"] / 10
+
+    logs = (logged(200, length=6, effect=0, seed=seed, x=echo) for seed in range(5))
+    credits = [redistributed([Experience.of(log, 0)], Settings(), 0)[0] for log in logs]
+    assert np.median([(each.reward / each.temperature[0]).abs().max() for each in credits]) < 0.2
 
 
 def test_the_bisimulation_distance_is_the_worst_case_over_shared_actions():

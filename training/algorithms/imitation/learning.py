@@ -37,7 +37,8 @@ def imitate(
         trained.results[name] = (
             shown.record() | learnt.results | {"held_out_log_loss": round(learnt.log_loss, 5)}
         )
-        lines = [*shown.describe(), *learnt.summary, f"Log loss on held-out students: {learnt.log_loss:.4f}"]
+        fit = f"Log loss in predicting held-out students' choices: {learnt.log_loss:.4f}"
+        lines = [*shown.describe(), *learnt.summary, fit]
         trained.summary.extend([f"Tutor {name}", *(f"  {line}" for line in lines)])
     return trained
 

@@ -17,7 +17,7 @@ from training.algorithms.mtl_bim.targets import Targets, leaving_targets, owners
 from training.algorithms.mtl_bim.terms import Terms, plain, portable, rich
 from training.algorithms.reinforcement.advantages import centre, temperature
 from training.algorithms.reinforcement.experience import Experience
-from training.algorithms.reinforcement.regression import Posterior, Prior, regress
+from training.algorithms.reinforcement.regression import Posterior, Prior, log_bayes_factor, regress
 
 ENSEMBLE = 16
 BORROWED = 0.5  # the share of other tutors' advantages that is expected to hold here
@@ -47,12 +47,15 @@ class Explanation:
         self.gram, self.moments = terms.products(both)
         self.noise = both[both[:, 1].isfinite()].square().mean(dim=0).nan_to_num().numpy()
         self.prior = terms.prior._replace(scale=terms.prior.scale * targets.size)
+        whole = float(both.sum(dim=1).square().nanmean().nan_to_num()) + 1e-4
+        self.evidence = log_bayes_factor(self.gram / whole, self.moments.sum(axis=1) / whole, self.prior)
         self.first: Posterior | None = None
         if self.noise[0] > 1e-8:
             prior = terms.prior._replace(
                 scale=terms.prior.scale * min(targets.size, 4 * self.noise[0] ** 0.5)
             )
-            self.first = regress(self.gram / self.noise[0], self.moments[:, 0] / self.noise[0], prior, rng)
+            problem = self.gram / self.noise[0], self.moments[:, 0] / self.noise[0], prior
+            self.first = regress(*problem, rng).shrunk(log_bayes_factor(*problem))
         self.fit()
 
     def fit(self, borrowed: np.ndarray | None = None) -> None:
@@ -67,7 +70,9 @@ class Explanation:
         added = Prior(np.array([1, 0.7]), np.array(["progress", "borrowed"]), np.zeros(2, dtype=bool))
         prior = Prior(*(np.append(own, more) for own, more in zip(self.prior, added, strict=True)))
         noise = self.noise[1] + 1e-4
-        rest = regress(gram / noise, np.append(moment, moment @ shapes) / noise, prior, self.rng)
+        problem = gram / noise, np.append(moment, moment @ shapes) / noise, prior
+        # Where the whole outcome shows an effect, the rest must be free to correct the fit of progress.
+        rest = regress(*problem, self.rng).shrunk(max(log_bayes_factor(*problem), self.evidence))
         mean, draws = (fit[..., :-2] + fit[..., -2:] @ shapes.T + expected for fit in rest)
         self.posterior = Posterior(first.mean + mean, first.draws + draws)
 

@@ -112,13 +112,17 @@ class History:
         return mean
 
     @cached_property
+    def outset(self) -> Tensor:
+        """The part of `evidence` that no action of the episode can have changed."""
+        time, first = self.time - 0.5, self.features[torch.arange(len(self.rows)) - self.position]
+        return torch.cat([3 * self.background, 3 * time, first, self.background * time], dim=1)
+
+    @cached_property
     def evidence(self) -> Tensor:
         """What the rest of an episode is forecast from. Larger columns are shrunk less."""
         time, features = self.time - 0.5, self.features
-        known = [self.background, self.average(self.previous, 0.3), time]
-        first = features[torch.arange(len(features)) - self.position]
-        shown = [features, self.average(features), first, features * time, self.background * time]
-        return torch.cat([3 * torch.cat(known, dim=1), *shown], dim=1)
+        shown = [3 * self.average(self.previous, 0.3), features, self.average(features), features * time]
+        return torch.cat([self.outset, *shown], dim=1)
 
     @cached_property
     def standing(self) -> Tensor:
@@ -135,7 +139,7 @@ class History:
         inputs = torch.cat([self.features, 3 * self.time], dim=1)
         forecasts = [forecast(inputs, result, self.folds)]
         if not score.isnan().all():
-            # No policy sees the pretest, but it sharpens credit, and memory learns to stand in for it.
+            # The pretest is an input too, but says far more of the score than the others, so is shrunk less.
             pretest = self.background[:, :1]
             inputs = torch.cat([inputs, pretest, pretest * self.time], dim=1)
             forecasts.insert(0, forecast(inputs, score, self.folds))

@@ -31,8 +31,4 @@ def train(datasets: Sequence[Dataset], settings: Settings, seed: int) -> Trained
             trained.graphs[name] = Recurrent(model, number)
             trained.results[name] = {**experience.facts(), "held_out_losses": held_out}
             trained.summary.append(experience.describe())
-        trained.summary.append(
-            f"On held-out students, at update {held_out['update']}, the reward head's squared error is "
-            f"{held_out['reward']:.0%} of the rewards' mean square"
-        )
     return trained

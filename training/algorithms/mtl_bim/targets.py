@@ -25,11 +25,22 @@ def owners(lead: History) -> Tensor:
     return ((lead.experience.level == lead.level).cumsum(dim=0) - 1).clamp(min=0)
 
 
+def _forecast(lead: History, target: Tensor) -> Tensor:
+    """A forecast from the episode so far, if it beats one from the outset by a standard error.
+
+    Actions move features, so a forecast that only fitted noise in them would credit actions with progress.
+    """
+    early, late = (held_out(inputs, target, lead.folds) for inputs in (lead.outset, lead.evidence))
+    gains = ((target - early).square() - (target - late).square()).nan_to_num()
+    by_episode = torch.bincount(lead.episode, gains)
+    return late if by_episode.sum() > by_episode.std(correction=0) * len(by_episode) ** 0.5 else early
+
+
 def _targets(lead: History, outcome: Tensor, along: Tensor, uneven: bool) -> Targets:
     """`outcome` is an episode's whole; `along` is the part of it that each row brought at once."""
     experience, owner = lead.experience, owners(lead)
     to_come = outcome[experience.episode] - experience.earned(along)
-    foreseen = held_out(lead.evidence, to_come[lead.rows], lead.folds)
+    foreseen = _forecast(lead, to_come[lead.rows])
     surprise = to_come - foreseen[owner] * (lead.episode[owner] == experience.episode)
 
     brought = torch.zeros(len(foreseen)).index_add_(0, owner, along)

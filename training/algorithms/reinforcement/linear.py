@@ -14,7 +14,7 @@ from app.columns import LEVELS, PROBLEM
 from training.algorithms.interface import Graph, Trained, masked_log_softmax
 from training.algorithms.reinforcement.advantages import contrasts, temperature
 from training.algorithms.reinforcement.experience import MOST_ROWS, Experience, some_rows
-from training.algorithms.reinforcement.regression import Prior, regress
+from training.algorithms.reinforcement.regression import Prior, log_bayes_factor, regress
 from training.algorithms.reinforcement.settings import AdvantageSettings
 from training.algorithms.scaling import RankScaler, principal_axes
 from training.datasets.dataset import Dataset
@@ -72,7 +72,8 @@ def fit(experience: Experience, settings: Settings, rng: np.random.Generator) ->
     known = ~np.isnan(outcome)
     design, noise = torch.cat(sums, dim=1).double().numpy()[known], outcome[known].var() + 1e-6
     prior = Prior(np.array(scales), np.array(groups), np.zeros(len(groups), dtype=bool))
-    posterior = regress(design.T @ design / noise, design.T @ outcome[known] / noise, prior, rng)
+    problem = design.T @ design / noise, design.T @ outcome[known] / noise, prior
+    posterior = regress(*problem, rng).shrunk(log_bayes_factor(*problem))
 
     fits = torch.tensor(np.vstack([posterior.mean, posterior.draws]), dtype=torch.float32)
     weights = torch.zeros(len(LEVELS), 1 + experience.features.shape[1], experience.allowed.shape[1])

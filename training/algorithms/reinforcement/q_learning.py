@@ -163,5 +163,5 @@ def train_each(experiences: Iterable[Experience], settings: QSettings) -> Traine
         name = experience.tutor.name
         trained.graphs[name], kept = fit(experience, settings)
         trained.results[name] = {**experience.facts(), "kept_update": kept}
-        trained.summary.append(f"{experience.describe()}; held-out students chose update {kept:,}")
+        trained.summary.append(experience.describe())
     return trained

@@ -4,8 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
+from scipy.special import expit, logsumexp
+from scipy.stats import halfnorm
 
 SWEEPS, WARM_UP = 80, 16
+FACTORS = halfnorm.ppf((np.arange(16) + 0.5) / 16)  # equally likely sizes of a group's factor
 
 
 class Prior(NamedTuple):
@@ -22,6 +25,45 @@ class Prior(NamedTuple):
 class Posterior(NamedTuple):
     mean: np.ndarray
     draws: np.ndarray  # [draws, columns]
+
+    def shrunk(self, log_bayes_factor: float) -> "Posterior":
+        """With the mean multiplied by the probability that there is any effect, from even prior odds.
+
+        The draws keep their spread, since finding no effect is not knowing that there is none.
+        """
+        mean = self.mean * expit(log_bayes_factor)
+        return Posterior(mean, self.draws - self.mean + mean)
+
+
+def log_bayes_factor(gram: np.ndarray, moment: np.ndarray, prior: Prior) -> float:
+    """The evidence against all weights being zero. On noise the factor exceeds k with chance below 1 / k.
+
+    It is the mean over three alternatives: every group matters, one group does, or one sparse column does.
+    """
+    gram, moment = gram * np.outer(prior.scale, prior.scale), moment * prior.scale
+
+    def log_ratios(precision: np.ndarray, score: np.ndarray) -> np.ndarray:
+        """[factors, directions]: log marginal likelihood ratios along orthogonal directions."""
+        variance = FACTORS[:, None] ** 2
+        return (variance * score**2 / (1 + variance * precision) - np.log1p(variance * precision)) / 2
+
+    def together(columns: np.ndarray) -> float:
+        precision, axes = np.linalg.eigh(gram[np.ix_(columns, columns)])
+        return _log_mean(log_ratios(precision.clip(min=0), moment[columns] @ axes).sum(axis=1))
+
+    _, group, sizes = np.unique(prior.group, return_inverse=True, return_counts=True)
+    each_group = [together(np.flatnonzero(group == number)) for number in range(len(sizes))]
+    alternatives = [together(np.arange(len(group))), _log_mean(np.array(each_group))]
+    if prior.sparse.any():
+        size = sizes[group]  # the one column takes its whole group's variance
+        alternatives.append(
+            _log_mean(log_ratios(size * gram.diagonal(), size**0.5 * moment)[:, prior.sparse])
+        )
+    return _log_mean(np.array(alternatives))
+
+
+def _log_mean(logs: np.ndarray) -> float:
+    return float(logsumexp(logs) - np.log(logs.size))
 
 
 def regress(gram: np.ndarray, moment: np.ndarray, prior: Prior, rng: np.random.Generator) -> Posterior:
