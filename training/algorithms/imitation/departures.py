@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from training.algorithms.imitation.basis import COMPONENT, with_pairs
+from training.algorithms.imitation.basis import COMPONENT, FEATURE, with_pairs
 from training.algorithms.imitation.choices import Choices
 from training.algorithms.imitation.relevance import Relevance
 
@@ -56,7 +56,12 @@ def _varying_terms(
 ) -> tuple[Tensor, Tensor]:
     """Their columns and rough variances, found as if every unit had met the same states."""
     groups = [(rows, residuals[rows]) for rows in by_episode if len(rows)]
-    terms = with_pairs(choices.base, choices.basis.terms(choices.base, groups), groups)
+    terms = choices.basis.terms(choices.base, groups)
+    # Within an episode, a slope on an input that never changes, such as the pretest, is only the intercept.
+    changes = torch.stack([(choices.base[rows] != choices.base[rows[0]]).any(dim=0) for rows, _ in groups])
+    if changes.any():
+        terms = terms[changes.any(dim=0)[terms[:, 1]] | (terms[:, 2] != FEATURE)]
+    terms = with_pairs(choices.base, terms, groups)
     design, units = choices.design(terms), [rows for rows in by_unit if len(rows)]
     scores = torch.cat(
         [residuals[rows].T @ design[rows] * (len(design) / len(rows)) ** 0.5 for rows in units]
