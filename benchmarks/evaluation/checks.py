@@ -1,6 +1,6 @@
 """How often the verdict is withheld on honest logs, and on logs whose probabilities are false.
 
-python -m benchmarks.evaluation.checks [--runs N] [--seed N]
+python -m benchmarks.evaluation.checks [--runs N] [--students N] [--turns N]
 """
 
 import argparse
@@ -16,7 +16,7 @@ from training.datasets.checking import make_dataset
 from training.datasets.dataset import Dataset
 from training.evaluation.evidence import Evidence
 
-TURNS, FEATURES = 4, 6
+FEATURES = 6
 Chances = Callable[[np.ndarray], np.ndarray]  # from the features to each action's probability
 
 
@@ -44,15 +44,17 @@ LOGS: dict[str, tuple[Chances, Chances | None]] = {
 }
 
 
-def without_effect(students: int, true: Chances, stated: Chances | None, seed: int) -> Dataset:
+def without_effect(
+    students: int, true: Chances, stated: Chances | None, seed: int, turns: int = 4
+) -> Dataset:
     """No action has any effect, but the first is likelier where the reward is."""
     rng = np.random.default_rng(seed)
-    x = rng.normal(size=(students * TURNS, FEATURES))
+    x = rng.normal(size=(students * turns, FEATURES))
     chances = true(x)
     action = sample(chances, rng)
     table = pd.DataFrame(
         {
-            "student": np.repeat(np.arange(students), TURNS),
+            "student": np.repeat(np.arange(students), turns),
             "action": action.astype(str),
             "probability": (stated or true)(x)[np.arange(len(x)), action].round(3),
             "reward": (rng.random(len(x)) < 0.2 + 0.6 * chances[:, 0]).astype(float),
@@ -67,13 +69,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=30)
     parser.add_argument("--students", type=int, default=300)
+    parser.add_argument("--turns", type=int, default=4)
     parser.add_argument("--seed", type=int, default=1000, help="Those below 1000 were used for tuning.")
     options = parser.parse_args()
     print(f"{'log':36} wrong_probabilities  estimators_disagree  interval above 0  called better")
     for name, (true, stated) in LOGS.items():
         counts = np.zeros(4, dtype=int)
         for seed in range(options.seed, options.seed + options.runs):
-            evidence = Evidence(without_effect(options.students, true, stated, seed))
+            evidence = Evidence(without_effect(options.students, true, stated, seed, options.turns))
             found = evidence.compare(np.eye(evidence.log.logging.shape[1])[[0] * len(evidence.log.rows)])
             doubts = [doubt in found.doubts for doubt in ("wrong_probabilities", "estimators_disagree")]
             counts += [*doubts, found.gain.low > 0, found.verdict == "better"]

@@ -10,6 +10,7 @@ from app.tutors.definition import Tutor
 from benchmarks.evaluation.checks import LOGS, without_effect
 from training.datasets.checking import make_dataset
 from training.evaluation import evidence as evidence_module
+from training.evaluation import intervals
 from training.evaluation.bounds import reward_bounds
 from training.evaluation.evidence import Evidence, scored
 
@@ -130,6 +131,16 @@ def test_one_training_time_cannot_change_the_verdict(minutes):
     found = always(1, make_dataset(TUTOR.model_copy(update={"reward": "learning_efficiency"}), table))
     assert found.verdict == "better"
     assert found.gain.low < 0.1 < found.gain.high < 0.25
+
+
+def test_the_few_who_drew_a_rare_action_keep_their_influence(monkeypatch):
+    table = lessons(500, 1)
+    rare = table["student"] < 6
+    table["action"], table["probability"] = np.where(rare, "WE", "PS"), np.where(rare, 0.012, 0.988)
+    table.loc[rare, "reward"] = [1, 1, 1, 1, 0, 0]
+    bounded = always(1, make_dataset(TUTOR, table)).gain
+    monkeypatch.setattr(intervals, "winsorise", lambda values, _: values)
+    assert bounded == pytest.approx(always(1, make_dataset(TUTOR, table)).gain)
 
 
 def test_a_value_is_a_mean_over_students_and_not_over_episodes():

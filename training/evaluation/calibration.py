@@ -49,7 +49,7 @@ def _test(log: Log, rows: np.ndarray) -> str | None:
     inputs, actions = known.to_numpy(dtype=np.float32), np.flatnonzero(expected.any(axis=0))
     predicted = _cross_fitted(inputs, residuals.clip(-1, 1), log.dataset.folds(2, 0)[log.rows.episode[rows]])
     general, single = np.zeros(3), np.zeros(inputs.shape[1])
-    for action in actions:
+    for action in actions.tolist():
         covariates = [
             np.ones(len(rows)),
             expected[:, action] - expected[:, action].mean(),

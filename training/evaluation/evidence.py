@@ -84,8 +84,8 @@ class Evidence:
             found, baseline = terms(self.states, outcome, target), Interval(0, 0, 0)
             if other is not None:
                 theirs = terms(self.states, outcome, other)
-                found, baseline = found - theirs, interval(theirs, log.student, alpha, drift)
-            gain = interval(found, log.student, alpha, drift).times(outcome.unit)
+                found, baseline = found - theirs, interval(theirs, log, alpha, drift)
+            gain = interval(found, log, alpha, drift).times(outcome.unit)
             return found, gain, baseline.times(outcome.unit).plus(outcome.mean)
 
         def gain_in(outcome: Outcome, alpha: float) -> Interval:
@@ -93,7 +93,7 @@ class Evidence:
 
         @cache
         def width(growth: float) -> float:
-            _, low, high = interval(main.foreseen(growth), log.student, alpha, drift)
+            _, low, high = interval(main.foreseen(growth), log, alpha, drift)
             return high - low
 
         main, measured, baseline = estimate_in(reward, alpha)

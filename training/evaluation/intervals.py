@@ -7,6 +7,7 @@ import numpy as np
 from scipy import stats
 
 from training.datasets.influence import winsorise
+from training.evaluation.log import Log
 from training.evaluation.ratios import JOINT, ORDERS, PROBLEMS, STEPS
 from training.evaluation.terms import Terms
 
@@ -45,13 +46,10 @@ class Interval(NamedTuple):
         return Interval(*(float(np.clip(number, lowest, highest)) for number in self))
 
 
-def interval(terms: Terms, student: np.ndarray, alpha: float, drift: float) -> Interval:
-    influence = np.column_stack([np.bincount(student, column) for column in terms.influence.T])
-    # Whatever else a student sends, it reaches the estimate as their influence, so that is bounded too.
-    first_order = influence[:, PROBLEMS] + influence[:, STEPS]
-    beyond = first_order - winsorise(first_order, np.arange(len(first_order)))
-    excess = influence * (beyond / np.where(beyond == 0, 1, first_order)).clip(0, 1)[:, None]
-    terms, influence = replace(terms, estimates=terms.estimates - excess.sum(axis=0)), influence - excess
+def interval(terms: Terms, log: Log, alpha: float, drift: float) -> Interval:
+    influence = np.column_stack([np.bincount(log.student, column) for column in terms.influence.T])
+    outlying = _outlying(influence, terms.spread, log)
+    terms, influence = replace(terms, estimates=terms.estimates - outlying.sum(axis=0)), influence - outlying
     errors = np.maximum((influence**2).sum(axis=0), (terms.spread**2).sum(axis=0))
 
     first = terms.estimates[PROBLEMS] + _calmed(terms.estimates[STEPS], errors[STEPS])
@@ -82,6 +80,21 @@ def interval(terms: Terms, student: np.ndarray, alpha: float, drift: float) -> I
     estimate = centre - terms.estimates[STEPS] + _calmed(terms.estimates[STEPS], errors[STEPS])
     low, high = centre - reach - DIMINISHING * modelled, centre + reach
     return Interval(np.clip(estimate, low, high), low, high)
+
+
+def _outlying(influence: np.ndarray, spread: np.ndarray, log: Log) -> np.ndarray:
+    """The part of each student's influence that is beyond both their classmates' and a rare action's.
+
+    Whatever a student sends reaches the estimate as their influence. But the few who drew a rare action
+    rightly have a large one, and clipping theirs would narrow the interval.
+    """
+    first_order = influence[:, PROBLEMS] + influence[:, STEPS]
+    usual = np.abs(winsorise(first_order, np.arange(len(first_order))))
+    rarest = np.zeros(len(first_order))
+    np.maximum.at(rarest, log.student[log.episode], np.abs(spread[:, PROBLEMS] + spread[:, STEPS]))
+    limit = np.maximum(usual, CLEAR * np.sort(rarest)[-2])  # not the largest, which one student could set
+    size = np.abs(first_order)
+    return influence * np.divide(size - limit, size, out=np.zeros_like(size), where=size > limit)[:, None]
 
 
 def _calmed(steps: float, variance: float) -> float:

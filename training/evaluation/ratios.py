@@ -85,9 +85,9 @@ def importance_sampling(log: Log, outcome: Outcome, choices: np.ndarray) -> Samp
         parts = weights * np.bincount(log.episode[rows], outcome.rewards[rows], len(logs))
         value += parts.sum()
         influence += parts - weights * parts.sum()
-    weights, influence = np.bincount(log.student, weights), np.bincount(log.student, influence)
+    shares, errors = np.bincount(log.student, weights), np.bincount(log.student, influence)
     value = np.clip(value, outcome.lowest, outcome.highest)
-    return Sampling(float(value), float(1 / (weights @ weights)), weights, influence)
+    return Sampling(float(value), float(1 / (shares @ shares)), shares, errors)
 
 
 def disagrees(ours: Sampling, theirs: Sampling, unit: float, gain: float, error: float) -> bool:
