@@ -18,6 +18,7 @@ from training.progress import track
 CHECK_EVERY = 25  # updates
 MOST_HELD_OUT = 200  # episodes of a tutor
 PAIRS = 96
+PRETEST_DROPOUT = 0.2  # the share of episodes that hide it, so that memory learns to stand in for it
 # Reconstruction spends latents on loud features, so it must not outweigh the reward.
 WEIGHTS = {"reward": 1, "doubt": 0.1, "anchor": 1, "vae": 0.2, "transition": 0.2}
 
@@ -46,6 +47,8 @@ class WorldModel(nn.Module):
         for course, vae, chosen in zip(self.corpus.courses, self.vaes, episodes, strict=True):
             rows, member, place = course.draw(chosen)
             scaled = course.experience.features[rows - course.offset]
+            if self.training:  # an unknown input is scaled to zero, and the pretest is the last
+                scaled[:, -1] *= (torch.rand(len(chosen)) >= PRETEST_DROPOUT)[member]
             posterior = Gaussian(vae.encode(scaled), vae.log_spread.exp())
             latent = posterior.sample() if self.training else posterior.mean
             vae_loss = vae_loss + losses.vae_loss(scaled, vae.decode(latent), posterior) / len(episodes)
