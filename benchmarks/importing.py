@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from preceptor.cli import cli
-from training.datasets.folder import read_dataset
+from preceptor_training.data.folder import read_dataset
 
 
 def write_wide(folder: Path) -> None:

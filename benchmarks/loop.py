@@ -9,12 +9,12 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from app.policies.store import read_bundle, read_releases
 from preceptor.client import Client
 from preceptor.demo.classes import Lessons
+from preceptor_service.policies.store import read_bundle, read_releases
+from preceptor_training.simulation.playing import true_values
+from preceptor_training.simulation.tutors import ITS1
 from tests.support.deployments import Deployment
-from training.simulation.playing import true_values
-from training.simulation.tutors import ITS1
 
 VALUED_ON = 4000  # students who take no part in the loop
 

@@ -15,16 +15,16 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from app.columns import PROBLEM, STEP
-from app.tracking.offline import track
-from app.tracking.steps import Steps, make_steps
-from app.tracking.tracker import Tracker
-from training.simulation.choosers import Chooser, constants
-from training.simulation.course import Course
-from training.simulation.playing import simulate, true_values
-from training.simulation.tutors import ITS2, WORLDS
-from training.simulation.valuing import standard_error, summarise
-from training.simulation.world import Classroom, Turn
+from preceptor.core.columns import PROBLEM, STEP
+from preceptor.core.tracking.offline import track
+from preceptor.core.tracking.steps import Steps, make_steps
+from preceptor.core.tracking.tracker import Tracker
+from preceptor_training.simulation.choosers import Chooser, constants
+from preceptor_training.simulation.course import Course
+from preceptor_training.simulation.playing import simulate, true_values
+from preceptor_training.simulation.tutors import ITS2, WORLDS
+from preceptor_training.simulation.valuing import standard_error, summarise
+from preceptor_training.simulation.world import Classroom, Turn
 
 CLASS_SIZES = {"its1": 786, "its2": 1148}
 SEED = 101  # not one of those that the parameters were set on

@@ -1,8 +1,8 @@
-"""Alembic's entry point. `app.storage.migrating` supplies the connection and owns the transaction."""
+"""Alembic's entry point. The service supplies the connection, and owns the transaction."""
 
 from alembic import context
 
-from app.storage.schema import metadata
+from preceptor_service.storage.schema import metadata
 
 context.configure(connection=context.config.attributes["connection"], target_metadata=metadata)
 with context.begin_transaction():

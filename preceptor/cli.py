@@ -62,7 +62,7 @@ def main() -> None:
     except Exception as error:
         from pydantic import ValidationError
 
-        from app.errors import InvalidInput, PreceptorError
+        from preceptor.core.errors import InvalidInput, PreceptorError
 
         if isinstance(error, ValidationError):
             error = InvalidInput.from_validation(error)

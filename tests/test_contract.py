@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app.errors import InvalidInput
-from app.tutors.definition import Tutor
-from training.algorithms.bundling import read_settings, train
-from training.algorithms.registry import ALGORITHMS
-from training.datasets.checking import make_dataset
-from training.prediction import predict
+from preceptor.core.errors import InvalidInput
+from preceptor.core.tutor import Tutor
+from preceptor_training.algorithms.bundling import read_settings, train
+from preceptor_training.algorithms.registry import ALGORITHMS
+from preceptor_training.data.checking import make_dataset
+from preceptor_training.prediction import predict
 
 ACTIONS = {"PS": ["elicit"], "WE": ["tell"], "FWE": ["elicit", "tell"]}
 TUTOR = Tutor(name="small", reward="nlg", features=["skill", "seconds", "constant", "never"], actions=ACTIONS)

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from app.policies.bundle import Bundle
-from app.tutors.definition import Tutor
+from preceptor.core.bundle import Bundle
+from preceptor.core.tutor import Tutor
 
 IMPORT = "--name deep-thought --student student --action priorTutorAction --reward reward --problem currProb"
 OPTIONS = "--cohort course --ignore session --state after --out logs"

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, softmax
 
-from app.episodes.fold import sample
-from app.tutors.definition import Tutor
-from training.datasets.checking import make_dataset
-from training.datasets.dataset import Dataset
-from training.evaluation.evidence import Evidence
+from preceptor.core.fold import sample
+from preceptor.core.tutor import Tutor
+from preceptor_training.data.checking import make_dataset
+from preceptor_training.data.dataset import Dataset
+from preceptor_training.evaluation.evidence import Evidence
 
 FEATURES = 6
 Chances = Callable[[np.ndarray], np.ndarray]  # from the features to each action's probability

@@ -4,8 +4,8 @@ python -m benchmarks.evaluation.deep_thought
 """
 
 from benchmarks.imitation.real import imported
-from training.algorithms.bundling import train
-from training.evaluation.evaluation import evaluate
+from preceptor_training.algorithms.bundling import train
+from preceptor_training.evaluation.evaluation import evaluate
 
 POLICIES = [("linear", {}), ("constant", {"action": "PS"}), ("constant", {"action": "WE"})]
 

@@ -13,11 +13,11 @@ import numpy as np
 import pandas as pd
 from sklearn.preprocessing import QuantileTransformer
 
-from app.episodes.fold import sample
 from benchmarks.evaluation.policies import choices, policies, reward_sd, true_value
-from training.evaluation.evidence import Evidence
-from training.simulation.playing import simulate
-from training.simulation.tutors import WORLDS
+from preceptor.core.fold import sample
+from preceptor_training.evaluation.evidence import Evidence
+from preceptor_training.simulation.playing import simulate
+from preceptor_training.simulation.tutors import WORLDS
 
 STUDENTS = 1000
 CHECKPOINTS, UPDATES = 5, 500

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from app.columns import PROBLEM
-from app.policies.bundle import Bundle
-from app.tutors.definition import Tutor
-from training.evaluation.log import Log
-from training.simulation.choosers import Chooser
-from training.simulation.playing import simulate, true_values
-from training.simulation.tutors import WORLDS
-from training.simulation.world import Classroom, Turn
+from preceptor.core.bundle import Bundle
+from preceptor.core.columns import PROBLEM
+from preceptor.core.tutor import Tutor
+from preceptor_training.evaluation.log import Log
+from preceptor_training.simulation.choosers import Chooser
+from preceptor_training.simulation.playing import simulate, true_values
+from preceptor_training.simulation.tutors import WORLDS
+from preceptor_training.simulation.world import Classroom, Turn
 
 TRAINING_SEED, TRUTH_SEED = 900_000, 900_001
 TRUTH_STUDENTS = {"its1": 10_000, "its2": 2000}
@@ -58,7 +58,7 @@ def choices(policy: Chooser | Bundle, log: Log, witness: "Oracle | None" = None)
 
 @cache
 def policies(tutor: str) -> dict[str, Chooser | Bundle]:
-    from training.algorithms.bundling import train
+    from preceptor_training.algorithms.bundling import train
 
     world = WORLDS[tutor]
     papers_class = simulate(world, {"its1": 786, "its2": 1148}[tutor], TRAINING_SEED)

@@ -12,14 +12,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from app.columns import PROBLEM
 from benchmarks.evaluation.policies import Oracle, Rule, choices, policies, reward_sd, true_value
-from training.datasets.dataset import Dataset
-from training.evaluation.evidence import Evidence
-from training.evaluation.log import Log
-from training.evaluation.ratios import importance_sampling
-from training.simulation.playing import simulate
-from training.simulation.tutors import WORLDS
+from preceptor.core.columns import PROBLEM
+from preceptor_training.data.dataset import Dataset
+from preceptor_training.evaluation.evidence import Evidence
+from preceptor_training.evaluation.log import Log
+from preceptor_training.evaluation.ratios import importance_sampling
+from preceptor_training.simulation.playing import simulate
+from preceptor_training.simulation.tutors import WORLDS
 
 RUNS = {"its1": 100, "its2": 20}
 SCORES = ["pretest", "posttest", "training_minutes"]

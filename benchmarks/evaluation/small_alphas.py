@@ -8,7 +8,7 @@ import argparse
 import numpy as np
 
 from benchmarks.evaluation.tabular import Tabular, choices
-from training.evaluation.evidence import Evidence
+from preceptor_training.evaluation.evidence import Evidence
 
 ALPHAS = (0.05, 0.005, 0.0005)
 STUDENTS, TURNS = 100, 6

@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from app.episodes.fold import sample
-from app.tutors.definition import Tutor
-from training.datasets.checking import make_dataset
-from training.datasets.dataset import Dataset
-from training.evaluation.evidence import Evidence
-from training.evaluation.ratios import importance_sampling
+from preceptor.core.fold import sample
+from preceptor.core.tutor import Tutor
+from preceptor_training.data.checking import make_dataset
+from preceptor_training.data.dataset import Dataset
+from preceptor_training.evaluation.evidence import Evidence
+from preceptor_training.evaluation.ratios import importance_sampling
 
 
 @dataclass(frozen=True)

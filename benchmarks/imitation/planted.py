@@ -13,9 +13,9 @@ import pandas as pd
 from scipy.signal import lfilter
 from scipy.special import softmax
 
-from app.tutors.definition import Tutor
-from training.datasets.checking import make_dataset
-from training.datasets.dataset import Dataset
+from preceptor.core.tutor import Tutor
+from preceptor_training.data.checking import make_dataset
+from preceptor_training.data.dataset import Dataset
 
 FAMILIES = {
     "linear": "own preferences, and own linear reactions to 6 latent factors",

@@ -20,14 +20,14 @@ from sklearn.model_selection import GroupKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import QuantileTransformer, StandardScaler
 
-from app.columns import POLICY, PROBLEM
-from app.episodes.fold import advance, consider, initial_states, policy_inputs, sample
-from app.policies.runtime import Policy
-from training.algorithms.bundling import train
-from training.algorithms.imitation.demonstrations import select_demonstrations
-from training.datasets.dataset import Dataset
-from training.datasets.folder import read_dataset
-from training.prediction import predict
+from preceptor.core.columns import POLICY, PROBLEM
+from preceptor.core.fold import advance, consider, initial_states, policy_inputs, sample
+from preceptor.core.runtime import Policy
+from preceptor_training.algorithms.bundling import train
+from preceptor_training.algorithms.imitation.demonstrations import select_demonstrations
+from preceptor_training.data.dataset import Dataset
+from preceptor_training.data.folder import read_dataset
+from preceptor_training.prediction import predict
 
 IMPORTS = {
     "deep_thought": "--student student --action priorTutorAction --reward reward --problem currProb "

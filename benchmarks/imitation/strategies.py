@@ -11,8 +11,8 @@ import numpy as np
 from sklearn.metrics import adjusted_rand_score, log_loss, roc_auc_score
 
 from benchmarks.imitation.planted import FAMILIES, World
-from training.algorithms.bundling import train
-from training.prediction import predict
+from preceptor_training.algorithms.bundling import train
+from preceptor_training.prediction import predict
 
 TEST_ROWS = 24_000
 RIVALS = {"edm": ("edm", {}), "bc": ("bc", {}), "bc-history": ("bc", {"history": True})}

@@ -16,7 +16,7 @@ import pandas as pd
 
 from benchmarks.imitation.planted import TUTOR, World
 from benchmarks.imitation.real import import_log
-from training.datasets.folder import write_dataset
+from preceptor_training.data.folder import write_dataset
 
 
 def write_planted(folder: Path) -> None:

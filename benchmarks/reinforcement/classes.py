@@ -1,9 +1,9 @@
 """Every policy, as served from its bundle, on simulated classes of the papers' sizes or a multiple."""
 
 from benchmarks.reinforcement.scoring import CLASSES, Scores, parser
-from training.algorithms.bundling import train
-from training.simulation.choosers import constants
-from training.simulation.playing import simulate
+from preceptor_training.algorithms.bundling import train
+from preceptor_training.simulation.choosers import constants
+from preceptor_training.simulation.playing import simulate
 
 POLICIES = ["mtl-bim", "linear", "dqn", "cql", "expert", "constants", "d3rlpy-dqn", "d3rlpy-cql"]
 # The best points of `tuning`; for d3rlpy, with the number of updates.

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from app.episodes.fold import replay
-from app.tutors.definition import Tutor
 from benchmarks.reinforcement.scoring import learn, parser
-from training.datasets.checking import make_dataset
-from training.datasets.dataset import Dataset
+from preceptor.core.fold import replay
+from preceptor.core.tutor import Tutor
+from preceptor_training.data.checking import make_dataset
+from preceptor_training.data.dataset import Dataset
 
 TUTOR = Tutor(name="noise", features=list("abcde"), actions={"PS": [], "WE": []})
 STUDENTS = 300

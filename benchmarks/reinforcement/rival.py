@@ -11,13 +11,13 @@ import numpy as np
 import structlog
 import torch
 
-from app.columns import PROBLEM
-from training.algorithms.reinforcement.experience import Experience
-from training.algorithms.reinforcement.q_learning import TARGET_EVERY, projection, states
-from training.algorithms.reinforcement.settings import LearnerSettings
-from training.datasets.dataset import Dataset
-from training.simulation.choosers import Chooser
-from training.simulation.world import Classroom, Turn
+from preceptor.core.columns import PROBLEM
+from preceptor_training.algorithms.reinforcement.experience import Experience
+from preceptor_training.algorithms.reinforcement.q_learning import TARGET_EVERY, projection, states
+from preceptor_training.algorithms.reinforcement.settings import LearnerSettings
+from preceptor_training.data.dataset import Dataset
+from preceptor_training.simulation.choosers import Chooser
+from preceptor_training.simulation.world import Classroom, Turn
 
 structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
 SHARED = LearnerSettings()

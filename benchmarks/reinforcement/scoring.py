@@ -12,17 +12,17 @@ import numpy as np
 import torch
 from statsmodels.stats.weightstats import DescrStatsW
 
-from app.policies.bundle import Bundle
 from benchmarks.reinforcement.world import Logging
-from training.algorithms.bundling import read_settings
-from training.algorithms.exporting import Served
-from training.algorithms.interface import Graph
-from training.algorithms.registry import ALGORITHMS
-from training.datasets.dataset import Dataset
-from training.simulation import choosers
-from training.simulation.playing import simulate, true_values
-from training.simulation.tutors import ITS1, ITS2
-from training.simulation.world import World
+from preceptor.core.bundle import Bundle
+from preceptor_training.algorithms.bundling import read_settings
+from preceptor_training.algorithms.exporting import Served
+from preceptor_training.algorithms.interface import Graph
+from preceptor_training.algorithms.registry import ALGORITHMS
+from preceptor_training.data.dataset import Dataset
+from preceptor_training.simulation import choosers
+from preceptor_training.simulation.playing import simulate, true_values
+from preceptor_training.simulation.tutors import ITS1, ITS2
+from preceptor_training.simulation.world import World
 
 CLASSES = ((ITS1, 786), (ITS2, 1148))
 SEEDS = [101, 102, 103, 104, 105]  # tuning used seeds below 10

@@ -1,7 +1,7 @@
 """Whether a tutor with 100 students gains from being trained with a full class of the other tutor."""
 
 from benchmarks.reinforcement.scoring import CLASSES, Scores, full_classes, learn, parser
-from training.simulation.playing import simulate
+from preceptor_training.simulation.playing import simulate
 
 if __name__ == "__main__":
     given = parser(__doc__).parse_args()

@@ -12,9 +12,9 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from benchmarks.reinforcement.scoring import CLASSES, SEEDS
-from training.algorithms.reinforcement import cql
-from training.algorithms.reinforcement.q_learning import TARGET_EVERY, QLearner, transitions
-from training.simulation.playing import simulate
+from preceptor_training.algorithms.reinforcement import cql
+from preceptor_training.algorithms.reinforcement.q_learning import TARGET_EVERY, QLearner, transitions
+from preceptor_training.simulation.playing import simulate
 
 
 def training() -> None:

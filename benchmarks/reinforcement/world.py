@@ -7,13 +7,13 @@ from zlib import crc32
 
 import numpy as np
 
-from app.columns import PROBLEM, STEP
-from app.tutors.definition import Tutor
-from training.datasets.checking import make_dataset
-from training.datasets.dataset import Dataset
-from training.simulation.choosers import Chooser
-from training.simulation.playing import log_class
-from training.simulation.world import Scores, Turn
+from preceptor.core.columns import PROBLEM, STEP
+from preceptor.core.tutor import Tutor
+from preceptor_training.data.checking import make_dataset
+from preceptor_training.data.dataset import Dataset
+from preceptor_training.simulation.choosers import Chooser
+from preceptor_training.simulation.playing import log_class
+from preceptor_training.simulation.world import Scores, Turn
 
 NUISANCES = 6
 ByAction = Callable[["Students"], list[np.ndarray | float]]  # in the order of the actions' names

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from itertools import count
 
-from app.policies.bundle import MANIFEST_FILE, Bundle
 from benchmarks.service.load import peak_megabytes
 from benchmarks.service.ours import aim, deploy, start_stores
 from benchmarks.service.workload import TUTOR, Workload, add_options
+from preceptor.core.bundle import MANIFEST_FILE, Bundle
 from tests.support.deployments import Service
 
 FLOOD = 4000  # connections; about twice what a worker's queue holds

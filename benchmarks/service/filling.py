@@ -4,14 +4,14 @@ import orjson
 from redis import Redis
 from sqlalchemy import Connection, text
 
-from app.access.pseudonyms import Pseudonyms
-from app.episodes.cache import cache_key
-from app.episodes.entries import EpisodeKey
-from app.storage.schema import events
 from benchmarks.service.load import numbered
 from benchmarks.service.workload import TUTOR
+from preceptor_service.access.pseudonyms import Pseudonyms
+from preceptor_service.episodes.cache import cache_key
+from preceptor_service.episodes.entries import EpisodeKey
+from preceptor_service.storage.schema import events
+from preceptor_training.progress import say
 from tests.support.deployments import Deployment
-from training.progress import say
 
 DECISIONS = 50  # for each student
 ORIGINALS = 10

@@ -10,12 +10,12 @@ from uuid import uuid4
 import orjson
 from sqlalchemy import Connection, select
 
-from app import clock
-from app.episodes.entries import fingerprint
-from app.storage.schema import events
-from app.tutors.store import add_tutor
 from benchmarks.service.load import Target
 from benchmarks.service.workload import TRACKED, TUTOR, Workload
+from preceptor_service import clock
+from preceptor_service.episodes.entries import fingerprint
+from preceptor_service.storage.schema import events
+from preceptor_service.tutors.store import add_tutor
 from tests.support.deployments import Deployment, Service, bearer
 from tests.support.servers import Postgres, Redis, postgres_program
 

@@ -12,7 +12,7 @@ from benchmarks.service import ours, rivals
 from benchmarks.service.load import HEADING, Reading, Target, combine, table_row
 from benchmarks.service.rivals import Peer
 from benchmarks.service.workload import Workload, add_options
-from training.progress import say
+from preceptor_training.progress import say
 
 # Each is run at the numbers of connections listed. The peers' settings are the best that --tune found.
 OURS = {"ours": (64, 1), "tracked": (64, 1), "sqlite": (64, 1)}

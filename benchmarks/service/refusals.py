@@ -9,9 +9,9 @@ from tempfile import TemporaryDirectory
 
 import orjson
 
-from app.tutors.store import add_tutor
 from benchmarks.service.load import cpu_seconds, peak_megabytes
 from benchmarks.service.workload import TUTOR
+from preceptor_service.tutors.store import add_tutor
 from tests.support.deployments import Deployment
 
 

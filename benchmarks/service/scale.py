@@ -20,9 +20,9 @@ from benchmarks.service import ours
 from benchmarks.service.filling import DECISIONS, fill
 from benchmarks.service.load import HEADING, Target, combine, family, peak_megabytes, table_row
 from benchmarks.service.workload import TUTOR, Workload, add_options
+from preceptor_training.progress import say
 from tests.support.deployments import Deployment, Service
 from tests.support.servers import postgres_program
-from training.progress import say
 
 STUDENTS = {"rate": 100_000, "export": 20_000}
 WHILE_FILLING = ["-c", "wal_level=minimal", "-c", "max_wal_senders=0", "-c", "fsync=off"]

@@ -11,11 +11,11 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import orjson
 
-from app.policies.bundle import Bundle
-from app.tutors.definition import Tutor
 from benchmarks.service.load import REQUEST, STUDENT
-from training.simulation.playing import simulate
-from training.simulation.tutors import ITS2
+from preceptor.core.bundle import Bundle
+from preceptor.core.tutor import Tutor
+from preceptor_training.simulation.playing import simulate
+from preceptor_training.simulation.tutors import ITS2
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "preceptor-benchmarks"
 TUTOR = ITS2.tutor

@@ -21,7 +21,7 @@ from benchmarks.timings.deployment import Site
 from benchmarks.timings.inputs import CAP, SIZES
 from benchmarks.timings.measuring import Reading
 from benchmarks.timings.rows import Cell, Row, heading, line
-from training.progress import say
+from preceptor_training.progress import say
 
 # Retraining goes last, since a promotion would change the policy that the other rows are served by.
 GROUPS = {

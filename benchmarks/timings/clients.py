@@ -8,7 +8,7 @@ from benchmarks.timings.deployment import Site
 from benchmarks.timings.endpoints import step
 from benchmarks.timings.measuring import Reading, time_program
 from benchmarks.timings.rows import BESIDE_LOG, EPISODE, ITS1, Row
-from training.simulation.tutors import WORLDS
+from preceptor_training.simulation.tutors import WORLDS
 
 PROGRAMS = {
     "Python": [sys.executable, "-P", str(Path(__file__).with_name("frontend.py"))],

@@ -6,7 +6,7 @@ from benchmarks.timings.deployment import Site
 from benchmarks.timings.inputs import PRECEPTOR
 from benchmarks.timings.measuring import Reading, time_program
 from benchmarks.timings.rows import BESIDE_LOG, BOTH, CHOICES, FIXED, ITS1, ITS2, Row
-from training.algorithms.registry import ALGORITHMS, RULES
+from preceptor_training.algorithms.registry import ALGORITHMS, RULES
 
 IMITATORS = [name for name, module in ALGORITHMS.items() if ".imitation." in module]
 REINFORCERS = [name for name in ALGORITHMS if name not in (*IMITATORS, *RULES)]

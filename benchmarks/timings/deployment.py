@@ -11,19 +11,19 @@ from typing import Any
 
 import orjson
 
-from app.access.keys import create_key
-from app.policies.bundle import MANIFEST_FILE, Bundle
-from app.studies.design import Design
-from app.studies.opening import close_study, open_study
-from app.studies.store import open_studies
 from benchmarks.service import ours
 from benchmarks.service.workload import Workload, encode
 from benchmarks.timings.inputs import COHORT, Inputs, Size
 from benchmarks.timings.measuring import Failed
+from preceptor.core.bundle import MANIFEST_FILE, Bundle
 from preceptor.demo.classes import Lessons
+from preceptor_service.access.keys import create_key
+from preceptor_service.studies.design import Design
+from preceptor_service.studies.opening import close_study, open_study
+from preceptor_service.studies.store import open_studies
+from preceptor_training.progress import say
+from preceptor_training.simulation.tutors import ITS1
 from tests.support.deployments import Deployment, Service, bearer
-from training.progress import say
-from training.simulation.tutors import ITS1
 
 ACTOR = "benchmark"
 

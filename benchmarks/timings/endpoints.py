@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from app.episodes.messages import MOST_EVENTS
 from benchmarks.service.workload import SKILLS, encode
 from benchmarks.timings.deployment import Site
 from benchmarks.timings.measuring import Failed, Reading, time_requests
 from benchmarks.timings.rows import BESIDE_LOG, EPISODE, ITS1, Row
+from preceptor_service.episodes.messages import MOST_EVENTS
+from preceptor_training.simulation.tutors import WORLDS
 from tests.support.deployments import Service
-from training.simulation.tutors import WORLDS
 
 Body = dict[str, Any]
 Bodies = Callable[[Site], Iterable[Body | None]]

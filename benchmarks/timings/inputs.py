@@ -12,12 +12,12 @@ import pandas as pd
 import pyarrow.csv
 import pyarrow.parquet
 
-from app.columns import PARQUET_FILE
 from benchmarks.imitation.planted import World
 from benchmarks.timings.measuring import Failed
+from preceptor.core.columns import PARQUET_FILE
 from preceptor.demo.ports import free_port
-from training.datasets.folder import write_dataset
-from training.simulation.tutors import ITS1
+from preceptor_training.data.folder import write_dataset
+from preceptor_training.simulation.tutors import ITS1
 
 PRECEPTOR = (sys.executable, "-m", "preceptor")
 COHORT = "class"

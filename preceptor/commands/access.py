@@ -26,8 +26,8 @@ def create(
     label: Annotated[str | None, typer.Option(help="A note of who holds it.")] = None,
 ) -> None:
     """Print a new key. It cannot be shown again."""
-    from app.access.keys import create_key
-    from app.storage.standalone import create_database, operator, transact
+    from preceptor_service.access.keys import create_key
+    from preceptor_service.storage.standalone import create_database, operator, transact
 
     if tutor is None:  # a key for one tutor needs the database that holds that tutor
         create_database()
@@ -37,8 +37,8 @@ def create(
 @keys.command("list")
 def list_keys() -> None:
     """List the keys' ids and rights."""
-    from app.access.keys import list_keys
-    from app.storage.standalone import transact
+    from preceptor_service.access.keys import list_keys
+    from preceptor_service.storage.standalone import transact
 
     print_records([key.model_dump() for key in transact(list_keys)], "No keys yet")
 
@@ -46,8 +46,8 @@ def list_keys() -> None:
 @keys.command()
 def rotate(key_id: KeyId, grace_minutes: Grace = 0) -> None:
     """Print a new key with the same rights, and revoke the old one."""
-    from app.access.keys import rotate_key
-    from app.storage.standalone import operator, transact
+    from preceptor_service.access.keys import rotate_key
+    from preceptor_service.storage.standalone import operator, transact
 
     print(transact(rotate_key, operator(), key_id, grace_minutes).key)
 
@@ -55,8 +55,8 @@ def rotate(key_id: KeyId, grace_minutes: Grace = 0) -> None:
 @keys.command()
 def revoke(key_id: KeyId, grace_minutes: Grace = 0) -> None:
     """End a key, and the students' tokens that were made with it."""
-    from app.access.keys import revoke_key
-    from app.storage.standalone import operator, transact
+    from preceptor_service.access.keys import revoke_key
+    from preceptor_service.storage.standalone import operator, transact
 
     key = transact(revoke_key, operator(), key_id, grace_minutes)
     print(f"Key {key.id} ends at {key.expires_at:%Y-%m-%dT%H:%M:%SZ}")
@@ -74,11 +74,11 @@ def erase(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
 ) -> None:
     """Delete a student from every tutor, for good, and refuse their later events."""
-    from app.access import erasure
-    from app.access.pseudonyms import Pseudonyms
-    from app.settings import Settings
-    from app.storage.standalone import operator, transact, with_database
-    from app.studies.spellings import refuse_rounded
+    from preceptor_service.access import erasure
+    from preceptor_service.access.pseudonyms import Pseudonyms
+    from preceptor_service.settings import Settings
+    from preceptor_service.storage.standalone import operator, transact, with_database
+    from preceptor_service.studies.spellings import refuse_rounded
 
     refuse_rounded([student])
     if not yes:
@@ -99,9 +99,9 @@ def consent(
     ] = False,
 ) -> None:
     """Record consent. A student who refuses is still served, and is left out of exports and retraining."""
-    from app.storage.standalone import operator, transact
-    from app.studies.consent import require_matched_refusals, take_answers
-    from app.studies.spellings import with_hint
+    from preceptor_service.storage.standalone import operator, transact
+    from preceptor_service.studies.consent import require_matched_refusals, take_answers
+    from preceptor_service.studies.spellings import with_hint
 
     answers = dict.fromkeys(students, given)
     unknown = transact(take_answers, operator(), answers)
@@ -116,9 +116,9 @@ def consent(
 @students.command()
 def pseudonym(students: list[str]) -> None:
     """Show the names that these students have in exports."""
-    from app.access.pseudonyms import Pseudonyms
-    from app.storage.standalone import transact
-    from app.studies.spellings import refuse_rounded
+    from preceptor_service.access.pseudonyms import Pseudonyms
+    from preceptor_service.storage.standalone import transact
+    from preceptor_service.studies.spellings import refuse_rounded
 
     refuse_rounded(students)
     pseudonyms = transact(Pseudonyms.read)
@@ -128,8 +128,8 @@ def pseudonym(students: list[str]) -> None:
 @commands.command()
 def audit(last: Annotated[int, typer.Option(min=1, max=10**9)] = 50) -> None:
     """Show the latest administrative actions and exports."""
-    from app.storage.audit import read_audit
-    from app.storage.standalone import transact
+    from preceptor_service.storage.audit import read_audit
+    from preceptor_service.storage.standalone import transact
 
     records = [
         record.model_dump() | {"detail": json.dumps(record.detail)} for record in transact(read_audit, last)

@@ -50,11 +50,11 @@ def analyze(
     out: ReportFolder = None,
 ) -> None:
     """Compare groups: balance, attrition, ANOVA or ANCOVA, corrected contrasts and effect sizes."""
-    from app.tables.options import ReadOptions
-    from training.analysis import analysis
-    from training.analysis.plain import TableOptions
-    from training.analysis.report import analysis_report, brief
-    from training.progress import say
+    from preceptor.core.tables.options import ReadOptions
+    from preceptor_training.analysis import analysis
+    from preceptor_training.analysis.plain import TableOptions
+    from preceptor_training.analysis.report import analysis_report, brief
+    from preceptor_training.progress import say
 
     options = TableOptions(
         student, row_per_student, ignore_classes, ReadOptions(encoding, delimiter, decimal, sheet)

@@ -40,12 +40,12 @@ def compare(
     seed: Seed = 0,
 ) -> None:
     """Run the EM-EDM paper's protocol: which method best predicts held-out students' choices?"""
-    from app.outputs import check_replaceable
-    from training.comparison import protocol
-    from training.comparison.comparison_report import comparison_report
-    from training.comparison.workers import workers
-    from training.datasets.folder import read_dataset
-    from training.reports.report import REPORT_FILES
+    from preceptor.core.outputs import check_replaceable
+    from preceptor_training.comparison import protocol
+    from preceptor_training.comparison.comparison_report import comparison_report
+    from preceptor_training.comparison.workers import workers
+    from preceptor_training.data.folder import read_dataset
+    from preceptor_training.reports.report import REPORT_FILES
 
     check_replaceable(out, REPORT_FILES)
     first, second = read_dataset(dataset), read_dataset(rl_dataset) if rl_dataset else None
@@ -73,11 +73,11 @@ def strategies(
     ] = 2,
 ) -> None:
     """Describe the strategies in an em-edm bundle, as a dataset's students follow them."""
-    from app.outputs import check_replaceable
-    from app.policies.bundle import Bundle
-    from training.comparison.strategy_report import strategy_report
-    from training.datasets.folder import read_dataset
-    from training.reports.report import REPORT_FILES
+    from preceptor.core.bundle import Bundle
+    from preceptor.core.outputs import check_replaceable
+    from preceptor_training.comparison.strategy_report import strategy_report
+    from preceptor_training.data.folder import read_dataset
+    from preceptor_training.reports.report import REPORT_FILES
 
     check_replaceable(out, REPORT_FILES)
     report = strategy_report(Bundle.read(bundle), read_dataset(dataset), seeds)

@@ -26,13 +26,13 @@ def evaluate(
     out: ReportFolder = None,
 ) -> None:
     """Estimate from a log whether a policy is better, on students whom it has not seen."""
-    from app.outputs import check_replaceable
-    from app.policies.bundle import Bundle
-    from training.datasets.folder import read_dataset
-    from training.evaluation import evaluation
-    from training.evaluation.report import evaluation_report
-    from training.progress import say
-    from training.reports.report import REPORT_FILES
+    from preceptor.core.bundle import Bundle
+    from preceptor.core.outputs import check_replaceable
+    from preceptor_training.data.folder import read_dataset
+    from preceptor_training.evaluation import evaluation
+    from preceptor_training.evaluation.report import evaluation_report
+    from preceptor_training.progress import say
+    from preceptor_training.reports.report import REPORT_FILES
 
     if out:
         check_replaceable(out, REPORT_FILES)

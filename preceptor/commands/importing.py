@@ -93,17 +93,17 @@ def import_log(
     seconds: Annotated[str | None, column("How long the step took.")] = None,
 ) -> None:
     """Turn a tutor's log into a dataset. A column that has a flag's own name needs no flag."""
-    from app.columns import COLUMNS, DATASET_FILES, NAMED_POSTTEST
-    from app.errors import InvalidInput
-    from app.outputs import check_replaceable
-    from app.tables.options import ReadOptions
-    from app.tables.reading import read_table
-    from app.tutors.definition import Tutor
-    from training.datasets.folder import write_dataset
-    from training.importing.decisions import import_decisions
-    from training.importing.request import STEP_COLUMNS, Request, Undecided
-    from training.importing.steps import holds_steps, import_steps
-    from training.importing.summary import summarize
+    from preceptor.core.columns import COLUMNS, DATASET_FILES, NAMED_POSTTEST
+    from preceptor.core.errors import InvalidInput
+    from preceptor.core.outputs import check_replaceable
+    from preceptor.core.tables.options import ReadOptions
+    from preceptor.core.tables.reading import read_table
+    from preceptor.core.tutor import Tutor
+    from preceptor_training.data.folder import write_dataset
+    from preceptor_training.importing.decisions import import_decisions
+    from preceptor_training.importing.request import STEP_COLUMNS, Request, Undecided
+    from preceptor_training.importing.steps import holds_steps, import_steps
+    from preceptor_training.importing.summary import summarize
 
     check_replaceable(out, DATASET_FILES)
     columns = {role: context.params[role] for role in COLUMNS | STEP_COLUMNS if context.params.get(role)}

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from training.algorithms.registry import ALGORITHMS, RULES
+from preceptor_training.algorithms.registry import ALGORITHMS, RULES
 
 commands = typer.Typer()
 
@@ -41,10 +41,10 @@ def train(
     assignments: Assignments = None,
 ) -> None:
     """Learn a policy from datasets, and write it as a bundle."""
-    from app.outputs import check_replaceable
-    from app.policies.bundle import BUNDLE_FILES
-    from training.algorithms import bundling
-    from training.datasets.folder import read_dataset
+    from preceptor.core.bundle import BUNDLE_FILES
+    from preceptor.core.outputs import check_replaceable
+    from preceptor_training.algorithms import bundling
+    from preceptor_training.data.folder import read_dataset
 
     check_replaceable(out, BUNDLE_FILES)
     settings = parse_assignments(assignments)
@@ -60,10 +60,10 @@ def predict(
     bundle: Path, dataset: Path, out: Annotated[Path, typer.Option(help="The CSV file to write.")]
 ) -> None:
     """Give a bundle's probabilities for each row of a dataset, as the service would."""
-    from app.policies.bundle import Bundle
-    from app.tables.writing import write_csv
-    from training.datasets.folder import read_dataset
-    from training.prediction import prediction_table
+    from preceptor.core.bundle import Bundle
+    from preceptor.core.tables.writing import write_csv
+    from preceptor_training.data.folder import read_dataset
+    from preceptor_training.prediction import prediction_table
 
     table = prediction_table(Bundle.read(bundle), read_dataset(dataset))
     write_csv(table, out)

@@ -21,9 +21,9 @@ commands.add_typer(
 @tutors.command("add")
 def add_tutor(file: Path) -> None:
     """Register a tutor from its TOML file, or add features to one."""
-    from app.storage.standalone import create_database, operator, transact
-    from app.tutors import store
-    from app.tutors.definition import Tutor
+    from preceptor.core.tutor import Tutor
+    from preceptor_service.storage.standalone import create_database, operator, transact
+    from preceptor_service.tutors import store
 
     tutor = Tutor.read(file)
     create_database()
@@ -33,8 +33,8 @@ def add_tutor(file: Path) -> None:
 @tutors.command("list")
 def list_tutors() -> None:
     """List the registered tutors."""
-    from app.storage.standalone import transact
-    from app.tutors.store import read_tutors
+    from preceptor_service.storage.standalone import transact
+    from preceptor_service.tutors.store import read_tutors
 
     definitions = [tutor.definition for tutor in transact(read_tutors).values()]
     records = [
@@ -54,9 +54,9 @@ def add_policy(
     bundle: Path, live: Annotated[bool, typer.Option("--live", help="Also promote it.")] = False
 ) -> None:
     """Check a bundle and store it, registering its tutors if they are new. Prints its version."""
-    from app.policies import store
-    from app.policies.bundle import Bundle
-    from app.storage.standalone import create_database, operator, transact
+    from preceptor.core.bundle import Bundle
+    from preceptor_service.policies import store
+    from preceptor_service.storage.standalone import create_database, operator, transact
 
     policy = Bundle.read(bundle)
     create_database()
@@ -66,8 +66,8 @@ def add_policy(
 @policies.command("list")
 def list_policies(tutor: Annotated[str | None, typer.Argument()] = None) -> None:
     """List the stored versions."""
-    from app.policies import store
-    from app.storage.standalone import transact
+    from preceptor_service.policies import store
+    from preceptor_service.storage.standalone import transact
 
     print_records(
         [listing.model_dump() for listing in transact(store.list_policies, tutor)], "No policies yet"
@@ -77,8 +77,8 @@ def list_policies(tutor: Annotated[str | None, typer.Argument()] = None) -> None
 @policies.command()
 def promote(tutor: str, version: str) -> None:
     """Make a stored version live for new episodes."""
-    from app.policies import store
-    from app.storage.standalone import operator, transact
+    from preceptor_service.policies import store
+    from preceptor_service.storage.standalone import operator, transact
 
     print(f"{transact(store.promote, operator(), tutor, version)} is live for {tutor}")
 
@@ -88,8 +88,8 @@ def rollback(
     tutor: str, version: Annotated[str | None, typer.Argument(help="By default, the live one.")] = None
 ) -> None:
     """Withdraw a version, from episodes under way too."""
-    from app.policies import store
-    from app.storage.standalone import operator, transact
+    from preceptor_service.policies import store
+    from preceptor_service.storage.standalone import operator, transact
 
     print(f"{transact(store.roll_back, operator(), tutor, version)} is live for {tutor}")
 
@@ -97,8 +97,8 @@ def rollback(
 @policies.command()
 def get(version: str, out: Annotated[Path, typer.Option(help="The bundle folder to write.")]) -> None:
     """Write a stored version as a bundle."""
-    from app.policies import store
-    from app.storage.standalone import transact
+    from preceptor_service.policies import store
+    from preceptor_service.storage.standalone import transact
 
     transact(store.read_bundle, version).write(out)
     print(f"Wrote {version} to {out}")

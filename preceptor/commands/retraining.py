@@ -26,8 +26,8 @@ def retrain(
     ] = None,
 ) -> None:
     """Train on the log, and promote the result only if unseen students show it to be better."""
-    from training.datasets.folder import read_dataset
-    from training.retraining import retraining
+    from preceptor_training.data.folder import read_dataset
+    from preceptor_training.retraining import retraining
 
     recipe = retraining.Recipe(algorithm, parse_assignments(assignments), seed)
     for outcome in retraining.retrain(

@@ -15,7 +15,7 @@ def serve(
     workers: Annotated[int, typer.Option(min=1, max=64)] = 1,
 ) -> None:
     """Run the service. Its API is described at /docs."""
-    from app.web import server
+    from preceptor_service.web import server
 
     server.serve(host, port, workers)
 
@@ -23,8 +23,8 @@ def serve(
 @commands.command()
 def migrate() -> None:
     """Create or upgrade the database."""
-    from app.storage import migrating
-    from app.storage.standalone import create_database, transact
+    from preceptor_service.storage import migrating
+    from preceptor_service.storage.standalone import create_database, transact
 
     create_database()
     print(f"The database is at schema {transact(migrating.migrate)}")
@@ -37,8 +37,8 @@ def carry_over(
     ],
 ) -> None:
     """After a restore, take the erasures, consents, keys, policies and studies from the replaced database."""
-    from app.storage import restoring
-    from app.storage.standalone import operator, with_database
+    from preceptor_service.storage import restoring
+    from preceptor_service.storage.standalone import operator, with_database
 
     counts = with_database(lambda database: restoring.carry_over(database, operator(), replaced))
     if counts is None:
@@ -63,10 +63,10 @@ def export(
     as_of: Annotated[str | None, typer.Option(help="Only what had been received by this time.")] = None,
 ) -> None:
     """Write a tutor's log as a dataset. Times are ISO 8601, in UTC unless they name a zone."""
-    from app.storage.standalone import operator, transact
-    from app.studies.consent import withheld_notice
-    from app.trajectories.exporting import export_dataset
-    from app.trajectories.selection import Selection, begin_export
+    from preceptor_service.storage.standalone import operator, transact
+    from preceptor_service.studies.consent import withheld_notice
+    from preceptor_service.trajectories.exporting import export_dataset
+    from preceptor_service.trajectories.selection import Selection, begin_export
 
     filters = {"since": since, "until": until, "cohort": cohort, "policy": policy, "study": study}
     selection = Selection.model_validate({"tutor": tutor, "finished": finished, "as_of": as_of, **filters})

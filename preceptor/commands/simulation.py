@@ -35,15 +35,15 @@ def simulate(
     """Play a simulated class, write its log, and report the true value of its choices."""
     import pandas as pd
 
-    from app.columns import DATASET_FILES
-    from app.outputs import check_replaceable
-    from app.policies.bundle import MANIFEST_FILE, Bundle
-    from training.datasets.folder import write_dataset
-    from training.progress import say
-    from training.simulation.choosers import make_chooser, named
-    from training.simulation.playing import log_class, true_values
-    from training.simulation.tutors import WORLDS
-    from training.simulation.valuing import describe, summarise
+    from preceptor.core.bundle import MANIFEST_FILE, Bundle
+    from preceptor.core.columns import DATASET_FILES
+    from preceptor.core.outputs import check_replaceable
+    from preceptor_training.data.folder import write_dataset
+    from preceptor_training.progress import say
+    from preceptor_training.simulation.choosers import make_chooser, named
+    from preceptor_training.simulation.playing import log_class, true_values
+    from preceptor_training.simulation.tutors import WORLDS
+    from preceptor_training.simulation.valuing import describe, summarise
 
     world, folder = WORLDS[tutor], Path(chooser)
     # A bundle called "random" is meant as a bundle, but a dataset called "students" is not.

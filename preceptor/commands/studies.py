@@ -37,9 +37,9 @@ def open_study(
     ] = None,
 ) -> None:
     """Start assigning students to conditions, at their first decision or from a roster."""
-    from app.storage.standalone import operator, transact
-    from app.studies import opening
-    from app.studies.design import Design
+    from preceptor_service.storage.standalone import operator, transact
+    from preceptor_service.studies import opening
+    from preceptor_service.studies.design import Design
 
     conditions = parse_assignments(condition, "--condition")
     design = {"name": name, "tutor": tutor, "conditions": conditions, "unit": unit, "consent": consent}
@@ -72,10 +72,10 @@ def assign(
     sheet: Sheet = None,
 ) -> None:
     """Assign a roster. Columns called student, cohort, pretest and consent need no option."""
-    from app.storage.standalone import operator, transact
-    from app.studies.rosters import Roster, assign_roster
-    from app.studies.sheets import read_roster
-    from app.tables.options import ReadOptions
+    from preceptor.core.tables.options import ReadOptions
+    from preceptor_service.storage.standalone import operator, transact
+    from preceptor_service.studies.rosters import Roster, assign_roster
+    from preceptor_service.studies.sheets import read_roster
 
     named = {"student": student, "cohort": cohort, "pretest": pretest, "consent": consent}
     students = read_roster(roster, named, max_score, ReadOptions(encoding, delimiter, decimal, sheet))
@@ -97,8 +97,8 @@ def assign(
 @studies.command("list")
 def list_studies() -> None:
     """Show each study's counts and deviations."""
-    from app.storage.standalone import transact
-    from app.studies.progress import all_progress
+    from preceptor_service.storage.standalone import transact
+    from preceptor_service.studies.progress import all_progress
 
     found = transact(all_progress)
     records = [
@@ -116,8 +116,8 @@ def list_studies() -> None:
 @studies.command()
 def close(name: str) -> None:
     """Stop assigning. Episodes under way stay in their conditions."""
-    from app.storage.standalone import operator, transact
-    from app.studies.opening import close_study
+    from preceptor_service.storage.standalone import operator, transact
+    from preceptor_service.studies.opening import close_study
 
     transact(close_study, operator(), name)
     print(f"Study {name} is closed")
@@ -140,13 +140,13 @@ def scores(
     sheet: Sheet = None,
 ) -> None:
     """Load test scores that were graded offline. An empty cell or EX is no score, never zero."""
-    from app.columns import NAMED_POSTTEST
-    from app.episodes.messages import TEST_NAME
-    from app.errors import some
-    from app.storage.standalone import operator, transact, with_database
-    from app.studies.scores import log_scores, match_scores
-    from app.studies.sheets import read_scores
-    from app.tables.options import ReadOptions
+    from preceptor.core.columns import NAMED_POSTTEST
+    from preceptor.core.errors import some
+    from preceptor.core.tables.options import ReadOptions
+    from preceptor_service.episodes.messages import TEST_NAME
+    from preceptor_service.storage.standalone import operator, transact, with_database
+    from preceptor_service.studies.scores import log_scores, match_scores
+    from preceptor_service.studies.sheets import read_scores
 
     further = parse_assignments(named, "--named")
     if odd := [name for name in further if not re.match(TEST_NAME, name)]:

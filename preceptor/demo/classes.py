@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from app.columns import LEVELS, PROBLEM, STEP
-from app.episodes.fold import is_forced_step
-from app.tutors.definition import Tutor
 from preceptor.client import Client
-from training.datasets.folder import write_dataset
-from training.simulation.course import Course
-from training.simulation.playing import log_class
-from training.simulation.tutors import ITS1, ITS2
-from training.simulation.world import Scores
+from preceptor.core.columns import LEVELS, PROBLEM, STEP
+from preceptor.core.fold import is_forced_step
+from preceptor.core.tutor import Tutor
+from preceptor_training.data.folder import write_dataset
+from preceptor_training.simulation.course import Course
+from preceptor_training.simulation.playing import log_class
+from preceptor_training.simulation.tutors import ITS1, ITS2
+from preceptor_training.simulation.world import Scores
 
 # The page's tutor: ITS2's course, for a frontend that sends raw steps and computes no features.
 PROBABILITY = replace(

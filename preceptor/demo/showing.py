@@ -11,13 +11,13 @@ from subprocess import Popen
 import httpx
 import uvicorn
 
-from app.errors import PreceptorError
 from preceptor.client import Client
+from preceptor.core.errors import PreceptorError
 from preceptor.demo.backend import create_backend
 from preceptor.demo.classes import CLASSES, PROBABILITY, Lessons, write_class
 from preceptor.demo.ports import LOOPBACK, free_port
 from preceptor.demo.workspace import DATABASE, Workspace, claim, finish
-from training.progress import say
+from preceptor_training.progress import say
 
 TRAININGS = {"mtl-bim": ("its1", "its2"), "em-edm": ("probability",)}
 PLAYED = 12  # students of each tutor

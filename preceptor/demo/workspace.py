@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from app.errors import InvalidInput, PreceptorError
-from training.progress import say
+from preceptor.core.errors import InvalidInput, PreceptorError
+from preceptor_training.progress import say
 
 MARKER = ".preceptor-demo"
 DATABASE = "demo.db"

@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.errors import InvalidInput
-from app.studies.sheets import read_roster, read_scores
-from app.tables.options import ReadOptions
-from training.analysis.analysis import analyze, read_design
+from preceptor.core.errors import InvalidInput
+from preceptor.core.tables.options import ReadOptions
+from preceptor_service.studies.sheets import read_roster, read_scores
+from preceptor_training.analysis.analysis import analyze, read_design
 
 COLUMNS = dict.fromkeys(["student", "cohort", "pretest", "consent"])
 CANVAS = """Student,ID,SIS Login ID,Section,Quiz (81),Current Score

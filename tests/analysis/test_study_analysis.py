@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from app.errors import InvalidInput
-from app.tutors.definition import Tutor
-from training.analysis.analysis import analyze, read_design
-from training.analysis.report import analysis_report
-from training.datasets.folder import write_dataset
+from preceptor.core.errors import InvalidInput
+from preceptor.core.tutor import Tutor
+from preceptor_training.analysis.analysis import analyze, read_design
+from preceptor_training.analysis.report import analysis_report
+from preceptor_training.data.folder import write_dataset
 
 TUTOR = Tutor(name="t", reward="nlg", features=(), actions={"PS": (), "WE": ()})
 FACTS = {

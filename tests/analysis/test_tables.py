@@ -8,9 +8,9 @@ from statsmodels.formula.api import ols
 from statsmodels.stats.anova import anova_lm
 from statsmodels.stats.meta_analysis import effectsize_smd
 
-from app.errors import InvalidInput
-from training.analysis.analysis import analyze, read_design
-from training.analysis.report import analysis_report
+from preceptor.core.errors import InvalidInput
+from preceptor_training.analysis.analysis import analyze, read_design
+from preceptor_training.analysis.report import analysis_report
 
 
 @pytest.fixture

@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from app.errors import InvalidInput
-from training.analysis.analysis import analyze, read_design
-from training.analysis.plain import TableOptions
-from training.analysis.report import analysis_report
+from preceptor.core.errors import InvalidInput
+from preceptor_training.analysis.analysis import analyze, read_design
+from preceptor_training.analysis.plain import TableOptions
+from preceptor_training.analysis.report import analysis_report
 
 MEANS = np.array([0.3, 0.5, 0.7, 0.4, 0.5, 0.6, 0.9, 0.7])
 STUDENTS = pd.DataFrame({"who": list("abcdefgh"), "condition": list("xxxxyyyy"), "posttest": MEANS})

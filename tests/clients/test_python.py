@@ -28,7 +28,7 @@ def connect(deployment, relay, tutor):
 
 
 def test_it_imports_nothing_of_the_service():
-    code = "import sys, preceptor.client; sys.exit(bool({'app', 'training', 'pandas'} & set(sys.modules)))"
+    code = "import sys, preceptor.client; sys.exit(bool({'preceptor_service', 'pandas'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

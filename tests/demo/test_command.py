@@ -8,7 +8,7 @@ import sys
 import httpx
 import pytest
 
-from app.errors import InvalidInput
+from preceptor.core.errors import InvalidInput
 from preceptor.demo.workspace import claim
 
 

@@ -7,10 +7,10 @@ import pytest
 import uvicorn
 from playwright.sync_api import expect
 
-from app.access.pseudonyms import Pseudonyms
 from preceptor.client import Client
 from preceptor.demo.backend import create_backend
 from preceptor.demo.classes import PROBABILITY
+from preceptor_service.access.pseudonyms import Pseudonyms
 from tests.support.browsers import MARKUP, PHONE, chromium, fits_the_width
 from tests.support.deployments import Deployment
 from tests.support.policies import Remembering, bundle_of

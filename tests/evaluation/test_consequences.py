@@ -4,10 +4,10 @@ import pytest
 from benchmarks.evaluation.policies import Rule
 from benchmarks.evaluation.policies import choices as choices_of
 from benchmarks.evaluation.tabular import Tabular, choices
-from training.evaluation.consequences import consequences
-from training.evaluation.evidence import Evidence
-from training.simulation.playing import simulate, true_values
-from training.simulation.tutors import ITS1
+from preceptor_training.evaluation.consequences import consequences
+from preceptor_training.evaluation.evidence import Evidence
+from preceptor_training.simulation.playing import simulate, true_values
+from preceptor_training.simulation.tutors import ITS1
 
 # Action 0 leaves the state as it is, and action 1 draws it afresh.
 STICKY = Tabular(np.array([[[1, 0], [0.5, 0.5]], [[0, 1], [0.5, 0.5]]]), np.zeros((2, 2)), 12)

@@ -6,15 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.errors import InvalidInput
-from app.tutors.definition import Tutor
 from benchmarks.evaluation.tabular import Tabular, choices
-from training.datasets.checking import make_dataset
-from training.evaluation.evidence import Evidence
-from training.evaluation.intervals import Interval
-from training.evaluation.log import Log
-from training.evaluation.planning import students_needed, study_students_needed
-from training.evaluation.ratios import expansion, importance_sampling
+from preceptor.core.errors import InvalidInput
+from preceptor.core.tutor import Tutor
+from preceptor_training.data.checking import make_dataset
+from preceptor_training.evaluation.evidence import Evidence
+from preceptor_training.evaluation.intervals import Interval
+from preceptor_training.evaluation.log import Log
+from preceptor_training.evaluation.planning import students_needed, study_students_needed
+from preceptor_training.evaluation.ratios import expansion, importance_sampling
 
 EVEN = np.full((2, 2), 0.5)
 FIRST, SECOND = np.eye(2)[[0, 0]], np.eye(2)[[1, 1]]

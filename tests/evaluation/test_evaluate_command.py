@@ -5,13 +5,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app.errors import InvalidInput
-from app.policies.bundle import MANIFEST_FILE, Bundle
-from training.algorithms.bundling import train
-from training.datasets.folder import write_dataset
-from training.evaluation.evaluation import evaluate
-from training.simulation.playing import simulate
-from training.simulation.tutors import ITS1, ITS2
+from preceptor.core.bundle import MANIFEST_FILE, Bundle
+from preceptor.core.errors import InvalidInput
+from preceptor_training.algorithms.bundling import train
+from preceptor_training.data.folder import write_dataset
+from preceptor_training.evaluation.evaluation import evaluate
+from preceptor_training.simulation.playing import simulate
+from preceptor_training.simulation.tutors import ITS1, ITS2
 
 
 @pytest.fixture(scope="module")

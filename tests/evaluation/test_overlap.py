@@ -2,14 +2,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app.errors import InvalidInput
-from app.policies.bundle import MANIFEST_FILE
-from app.tutors.definition import Tutor
-from training.algorithms.bundling import train
-from training.datasets.checking import make_dataset
-from training.datasets.combining import combine
-from training.datasets.overlap import seen_by
-from training.evaluation.evaluation import evaluate
+from preceptor.core.bundle import MANIFEST_FILE
+from preceptor.core.errors import InvalidInput
+from preceptor.core.tutor import Tutor
+from preceptor_training.algorithms.bundling import train
+from preceptor_training.data.checking import make_dataset
+from preceptor_training.data.combining import combine
+from preceptor_training.data.overlap import seen_by
+from preceptor_training.evaluation.evaluation import evaluate
 
 
 def logged(features, seed=0, ids=range(30), episode=""):

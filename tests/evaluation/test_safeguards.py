@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app.tutors.definition import Tutor
 from benchmarks.evaluation.checks import LOGS, without_effect
-from training.datasets.checking import make_dataset
-from training.evaluation import evidence as evidence_module
-from training.evaluation import intervals
-from training.evaluation.bounds import reward_bounds
-from training.evaluation.evidence import Evidence, scored
+from preceptor.core.tutor import Tutor
+from preceptor_training.data.checking import make_dataset
+from preceptor_training.evaluation import evidence as evidence_module
+from preceptor_training.evaluation import intervals
+from preceptor_training.evaluation.bounds import reward_bounds
+from preceptor_training.evaluation.evidence import Evidence, scored
 
 TUTOR = Tutor(name="t", features=("x",), actions={"PS": (), "WE": ()})
 

@@ -1,7 +1,7 @@
 import numpy as np
 
-from training.datasets.dataset import digest
-from training.datasets.overlap import seen_episodes
+from preceptor_training.data.dataset import digest
+from preceptor_training.data.overlap import seen_episodes
 
 
 def hashes(episodes):

@@ -7,10 +7,10 @@ import pandas as pd
 import torch
 from scipy.special import expit
 
-from app.episodes.fold import replay
-from app.tutors.definition import Tutor
-from training.algorithms.exporting import Served
-from training.datasets.checking import make_dataset
+from preceptor.core.fold import replay
+from preceptor.core.tutor import Tutor
+from preceptor_training.algorithms.exporting import Served
+from preceptor_training.data.checking import make_dataset
 
 TUTOR = Tutor(name="logic", features=("skill", "hints", "noise"), actions={"PS": (), "WE": ()})
 QUICK = {"updates": 60, "width": 8}

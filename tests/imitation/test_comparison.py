@@ -7,19 +7,19 @@ import pandas as pd
 import pytest
 from joblib import Parallel, delayed
 
-from app.errors import InvalidInput
-from app.policies.bundle import Bundle
 from preceptor.commands import comparison as commands
+from preceptor.core.bundle import Bundle
+from preceptor.core.errors import InvalidInput
+from preceptor_training.algorithms import bundling
+from preceptor_training.comparison import protocol
+from preceptor_training.comparison.clusters import independence
+from preceptor_training.comparison.comparison_report import comparison_report
+from preceptor_training.comparison.metrics import rank, score
+from preceptor_training.comparison.strategy_report import _why, strategy_report
+from preceptor_training.comparison.workers import workers
+from preceptor_training.data.checking import make_dataset
+from preceptor_training.data.folder import write_dataset
 from tests.imitation.classes import QUICK, two_minds
-from training.algorithms import bundling
-from training.comparison import protocol
-from training.comparison.clusters import independence
-from training.comparison.comparison_report import comparison_report
-from training.comparison.metrics import rank, score
-from training.comparison.strategy_report import _why, strategy_report
-from training.comparison.workers import workers
-from training.datasets.checking import make_dataset
-from training.datasets.folder import write_dataset
 
 MARKUP = "<b>2021</b>"
 

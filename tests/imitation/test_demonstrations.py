@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from app.errors import InvalidInput
+from preceptor.core.errors import InvalidInput
+from preceptor_training.algorithms.imitation.demonstrations import high_qlg, select_demonstrations
 from tests.imitation.classes import two_minds
-from training.algorithms.imitation.demonstrations import high_qlg, select_demonstrations
 
 RISING = np.linspace(0, 1, 12)
 

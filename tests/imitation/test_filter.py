@@ -9,11 +9,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.columns import NONE, POLICY, PROBLEM, STUDENT
+from preceptor.core.columns import NONE, POLICY, PROBLEM, STUDENT
+from preceptor_training.algorithms.imitation.mixture import Mixture
+from preceptor_training.algorithms.imitation.sequences import Sequences
+from preceptor_training.data.checking import make_dataset
 from tests.imitation.classes import TUTOR, run
-from training.algorithms.imitation.mixture import Mixture
-from training.algorithms.imitation.sequences import Sequences
-from training.datasets.checking import make_dataset
 
 
 class Fixed(torch.nn.Module):

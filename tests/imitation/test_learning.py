@@ -9,19 +9,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import adjusted_rand_score
 
-from app.errors import InvalidInput
-from app.tutors.definition import Tutor
+from preceptor.core.errors import InvalidInput
+from preceptor.core.tutor import Tutor
+from preceptor_training.algorithms import bundling
+from preceptor_training.algorithms.imitation import sample
+from preceptor_training.algorithms.imitation.choices import gather_choices
+from preceptor_training.algorithms.imitation.demonstrations import select_demonstrations
+from preceptor_training.algorithms.imitation.descent import fit_pooled
+from preceptor_training.algorithms.imitation.history import past_choices
+from preceptor_training.algorithms.imitation.settings import NetworkSettings
+from preceptor_training.algorithms.registry import ALGORITHMS
+from preceptor_training.data.checking import make_dataset
+from preceptor_training.prediction import predict
 from tests.imitation.classes import QUICK, TUTOR, log_loss, run, two_minds
-from training.algorithms import bundling
-from training.algorithms.imitation import sample
-from training.algorithms.imitation.choices import gather_choices
-from training.algorithms.imitation.demonstrations import select_demonstrations
-from training.algorithms.imitation.descent import fit_pooled
-from training.algorithms.imitation.history import past_choices
-from training.algorithms.imitation.settings import NetworkSettings
-from training.algorithms.registry import ALGORITHMS
-from training.datasets.checking import make_dataset
-from training.prediction import predict
 
 CHANCE, IDEAL = np.log(2), 0.36  # the log loss of a coin, and of a known slope of 3
 

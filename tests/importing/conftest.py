@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
-from app.errors import InvalidInput
 from preceptor.commands.importing import commands
-from training.datasets.folder import read_dataset
+from preceptor.core.errors import InvalidInput
+from preceptor_training.data.folder import read_dataset
 
 
 @pytest.fixture

@@ -10,10 +10,10 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 
-from app.errors import InvalidInput
-from app.tutors.definition import Tutor
-from training.datasets.checking import make_dataset
-from training.importing.screening import Evidence, screen
+from preceptor.core.errors import InvalidInput
+from preceptor.core.tutor import Tutor
+from preceptor_training.data.checking import make_dataset
+from preceptor_training.importing.screening import Evidence, screen
 
 BEFORE = ("--state", "before")
 STUDENTS = 400

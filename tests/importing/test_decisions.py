@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app.errors import InvalidInput
-from app.tutors.definition import Tutor
+from preceptor.core.errors import InvalidInput
+from preceptor.core.tutor import Tutor
 
 BEFORE = ("--state", "before")
 

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from app.errors import InvalidInput
-from app.tables.writing import write_csv
-from app.tutors.definition import Tutor
-from training.datasets import folder
-from training.datasets.folder import read_dataset, write_dataset
+from preceptor.core.errors import InvalidInput
+from preceptor.core.tables.writing import write_csv
+from preceptor.core.tutor import Tutor
+from preceptor_training.data import folder
+from preceptor_training.data.folder import read_dataset, write_dataset
 
 TUTOR = Tutor(name="logic", features=("Level", "-x"), actions={"PS": (), "+hint": ()})
 

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app.errors import InvalidInput
+from preceptor.core.errors import InvalidInput
 
 REFUSED = r"(?s)give away its own action.*--state after.*--state before"
 ALL = ("--features", "*")

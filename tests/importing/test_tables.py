@@ -13,10 +13,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.errors import InvalidInput
-from app.tables import delimited
-from app.tables.options import ReadOptions
-from app.tables.reading import read_table
+from preceptor.core.errors import InvalidInput
+from preceptor.core.tables import delimited
+from preceptor.core.tables.options import ReadOptions
+from preceptor.core.tables.reading import read_table
 
 CLEAN = "student,action,time on\n007,PS,1234.5\n7,WE,\nNA,PS,-0.25\n"
 SAVED = {
@@ -267,7 +267,7 @@ def test_json_lines_keep_what_was_written(saved):
 
 
 def test_a_json_key_may_change_its_type_far_into_the_file(saved, monkeypatch):
-    monkeypatch.setattr("app.tables.json_lines.BATCH_LINES", 1)
+    monkeypatch.setattr("preceptor.core.tables.json_lines.BATCH_LINES", 1)
     records = [
         {"student": 1, "x": None, "y": 1, "never": None, "features": {}},
         {"student": "b", "x": -2, "y": 0.5, "features": None},
@@ -357,7 +357,7 @@ def test_a_far_off_cell_is_refused(saved, far):
 
 
 def test_a_workbook_that_unpacks_too_far_is_refused(saved, monkeypatch):
-    monkeypatch.setattr("app.tables.limits.BASE_BYTES", 0)
+    monkeypatch.setattr("preceptor.core.tables.limits.BASE_BYTES", 0)
     file = io.BytesIO(workbook(Log={"A1": "student"}))
     with zipfile.ZipFile(file, "a", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/padding.xml", b" " * 10**7)
@@ -368,7 +368,7 @@ def test_a_workbook_that_unpacks_too_far_is_refused(saved, monkeypatch):
 
 @pytest.mark.parametrize("cause", ["rows", "repeated text"])
 def test_parquet_that_expands_too_far_is_refused(tmp_path, monkeypatch, cause):
-    monkeypatch.setattr("app.tables.limits.BASE_BYTES", 10**6)
+    monkeypatch.setattr("preceptor.core.tables.limits.BASE_BYTES", 10**6)
     column = np.zeros(2_000_000, "i1")
     if cause == "repeated text":
         column = pa.DictionaryArray.from_arrays(column[:10_000], ["a" * 100_000])

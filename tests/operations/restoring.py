@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 
+from preceptor_training.prediction import prediction_table
 from tests.operations.native import ROOT
 from tests.support.deployments import bearer
-from training.prediction import prediction_table
 
 
 def documented(title):

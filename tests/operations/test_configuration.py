@@ -4,7 +4,7 @@ import subprocess
 import pytest
 import yaml
 
-from app.settings import Settings
+from preceptor_service.settings import Settings
 from tests.operations.native import MISSING, ROOT, configure
 
 pytestmark = pytest.mark.skipif(bool(MISSING), reason=f"needs {', '.join(MISSING)}")

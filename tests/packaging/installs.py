@@ -23,7 +23,12 @@ from tests.support.servers import free_port
 
 ROOT = Path(__file__).parents[2]
 ENV = {name: value for name, value in os.environ.items() if not name.startswith(("PRECEPTOR_", "PYTHON"))}
-PACKAGES = {"app": "app", "preceptor": "preceptor", "training": "training", "migrations": "app/migrations"}
+PACKAGES = {
+    "preceptor": "preceptor",
+    "app/preceptor_service": "preceptor_service",
+    "training/preceptor_training": "preceptor_training",
+    "migrations": "preceptor_service/migrations",
+}
 IMPORT = "import log.csv --tutor fractions.toml --state before --out logs"
 USES_THE_CLIENT = """
 import sys
@@ -60,7 +65,7 @@ class Environment:
 
 
 class InstalledService(Service):
-    """Two workers, since each is a new interpreter that must find Preceptor's `app` for itself."""
+    """Two workers, since each is a new interpreter that must find the packages for itself."""
 
     def __init__(self, command, folder, key):
         port = free_port()
@@ -73,7 +78,7 @@ class InstalledService(Service):
 
 
 class Project:
-    """A user's folder, with a log and with packages that are named as Preceptor's are."""
+    """A user's folder, with a log and with packages that are named as the repository's folders are."""
 
     def __init__(self, folder, environment):
         self.folder, self.environment = folder, environment
@@ -173,6 +178,8 @@ def test_every_file_of_the_packages_is_installed(environment, urls):
             file for file in files if file.suffix != ".pyc" and not (installed / target / file).exists()
         ]
         assert files and not missing
+    (record,) = installed.glob("preceptor-*.dist-info/RECORD")
+    assert all(line.startswith(("preceptor", "../")) for line in record.read_text().splitlines())
 
 
 def test_it_runs_as_a_module_beside_the_users_own_app(environment, urls, project):

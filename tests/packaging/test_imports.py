@@ -5,11 +5,11 @@ import os
 import subprocess
 import sys
 
-from app.policies.bundle import MANIFEST_FILE, Bundle
 from preceptor.cli import TRAIN_EXTRA
+from preceptor.core.bundle import MANIFEST_FILE, Bundle
+from preceptor_training.simulation.tutors import ITS1
 from tests.packaging.listing import command_names
 from tests.support.policies import Remembering, bundle_of
-from training.simulation.tutors import ITS1
 
 HEAVY = {"numpy", "pandas", "pyarrow", "sqlalchemy", "fastapi", "httpx", "onnxruntime", "rich"}
 TRAINING = {"train", "compare", "strategies", "demo"}
@@ -21,7 +21,7 @@ key = None
 for line in sys.argv[1:]:
     with contextlib.redirect_stdout(io.StringIO()) as output:
         if line == "serve":
-            import app.web.server, app.web.service, app.web.shortcut
+            import preceptor_service.web.server, preceptor_service.web.service, preceptor_service.web.shortcut
         else:
             cli(line.format(id=key).split(), standalone_mode=False)
     if line == "key list":

@@ -9,8 +9,8 @@ from benchmarks.timings.deployment import Site
 from benchmarks.timings.inputs import SIZES
 from benchmarks.timings.measuring import Failed, Reading, time_program
 from benchmarks.timings.rows import ITS1, Row, line
+from preceptor_training.algorithms.registry import ALGORITHMS
 from tests.packaging.listing import command_names
-from training.algorithms.registry import ALGORITHMS
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="memory is read from /proc")
 NAMES = [row.name.replace("`", " ").replace("?", " ") for rows in GROUPS.values() for row in rows]

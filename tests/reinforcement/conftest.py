@@ -2,10 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app.episodes.fold import replay
-from app.tutors.definition import Tutor
 from benchmarks.reinforcement.scoring import learn
-from training.datasets.checking import make_dataset
+from preceptor.core.fold import replay
+from preceptor.core.tutor import Tutor
+from preceptor_training.data.checking import make_dataset
 
 
 @pytest.fixture

@@ -6,16 +6,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import expit
 
-from app.tutors.definition import Tutor
-from training.algorithms.mtl_bim.forecasts import held_out
-from training.algorithms.reinforcement.regression import Prior, log_bayes_factor, regress
-from training.algorithms.reinforcement.returns import standard_returns
-from training.datasets.checking import make_dataset
-from training.datasets.propensities import logging_probabilities
+from preceptor.core.tutor import Tutor
+from preceptor_training.algorithms.mtl_bim.forecasts import held_out
+from preceptor_training.algorithms.reinforcement.regression import Prior, log_bayes_factor, regress
+from preceptor_training.algorithms.reinforcement.returns import standard_returns
+from preceptor_training.data.checking import make_dataset
+from preceptor_training.data.propensities import logging_probabilities
 
 
 def test_the_sampler_agrees_with_numerical_integration(monkeypatch):
-    monkeypatch.setattr("training.algorithms.reinforcement.regression.SWEEPS", 6000)
+    monkeypatch.setattr("preceptor_training.algorithms.reinforcement.regression.SWEEPS", 6000)
     factor = np.linspace(-6, 6, 2001)
     moment = np.array([6.0, -2.0])
     variance = 1 + 4 * factor**2

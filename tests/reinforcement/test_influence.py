@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from training.algorithms.bundling import train
-from training.datasets.checking import make_dataset
-from training.datasets.influence import winsorise
-from training.prediction import predict
+from preceptor_training.algorithms.bundling import train
+from preceptor_training.data.checking import make_dataset
+from preceptor_training.data.influence import winsorise
+from preceptor_training.prediction import predict
 
 
 def joined(dataset, **columns):

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from app.episodes.fold import replay
-from app.errors import InvalidInput
-from app.tutors.definition import Tutor
 from benchmarks.reinforcement.scoring import learn
-from training.algorithms.reinforcement.cql_t import timed_rewards
-from training.datasets.checking import make_dataset
+from preceptor.core.errors import InvalidInput
+from preceptor.core.fold import replay
+from preceptor.core.tutor import Tutor
+from preceptor_training.algorithms.reinforcement.cql_t import timed_rewards
+from preceptor_training.data.checking import make_dataset
 
 ALL = ["linear", "dqn", "cql", "mtl-bim"]
 CAUTIOUS = ["linear", "mtl-bim"]

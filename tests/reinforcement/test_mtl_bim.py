@@ -2,23 +2,23 @@ import numpy as np
 import pytest
 import torch
 
-from app.episodes.fold import replay
-from app.policies.runtime import Policy
 from benchmarks.reinforcement.development_worlds import WORLDS
 from benchmarks.reinforcement.scoring import Scores, Unexported, learn
-from training.algorithms.bundling import train
-from training.algorithms.mtl_bim import Settings, losses
-from training.algorithms.mtl_bim.corpus import Corpus
-from training.algorithms.mtl_bim.credit import Credit, raw, redistributed
-from training.algorithms.mtl_bim.imagination import fit_actor
-from training.algorithms.mtl_bim.networks import Gaussian
-from training.algorithms.mtl_bim.serving import Recurrent
-from training.algorithms.mtl_bim.world_model import fit_world_model
-from training.algorithms.reinforcement.experience import Experience
-from training.datasets.folder import read_dataset
-from training.prediction import predict
-from training.simulation.playing import simulate
-from training.simulation.tutors import ITS2
+from preceptor.core.fold import replay
+from preceptor.core.runtime import Policy
+from preceptor_training.algorithms.bundling import train
+from preceptor_training.algorithms.mtl_bim import Settings, losses
+from preceptor_training.algorithms.mtl_bim.corpus import Corpus
+from preceptor_training.algorithms.mtl_bim.credit import Credit, raw, redistributed
+from preceptor_training.algorithms.mtl_bim.imagination import fit_actor
+from preceptor_training.algorithms.mtl_bim.networks import Gaussian
+from preceptor_training.algorithms.mtl_bim.serving import Recurrent
+from preceptor_training.algorithms.mtl_bim.world_model import fit_world_model
+from preceptor_training.algorithms.reinforcement.experience import Experience
+from preceptor_training.data.folder import read_dataset
+from preceptor_training.prediction import predict
+from preceptor_training.simulation.playing import simulate
+from preceptor_training.simulation.tutors import ITS2
 
 WORLD = {world.name: world for world in WORLDS}
 

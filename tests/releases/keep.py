@@ -13,12 +13,12 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from app.trajectories.exporting import export_dataset
-from app.trajectories.selection import Selection, begin_export
+from preceptor_service.trajectories.exporting import export_dataset
+from preceptor_service.trajectories.selection import Selection, begin_export
+from preceptor_training.algorithms.bundling import train
+from preceptor_training.prediction import predict
 from tests.support.deployments import Deployment
 from tests.support.policies import remembering
-from training.algorithms.bundling import train
-from training.prediction import predict
 
 
 def fill(deployment):

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app.policies.bundle import Bundle
+from preceptor.core.bundle import Bundle
+from preceptor_training.data.folder import read_dataset
+from preceptor_training.prediction import predict
 from tests.support.deployments import Deployment
-from training.datasets.folder import read_dataset
-from training.prediction import predict
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("*/facts.json")), ids=lambda path: path.parent.name)

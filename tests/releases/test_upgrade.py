@@ -8,7 +8,7 @@ from pathlib import Path
 
 from alembic import command
 
-from app.storage.migrating import alembic_config
+from preceptor_service.storage.migrating import alembic_config
 from tests.support.deployments import Deployment
 
 KEPT = Path(__file__).parent / "0.1.0"

@@ -5,9 +5,9 @@ from xml.etree import ElementTree
 import pandas as pd
 import pytest
 
-from app.errors import InvalidInput
-from training.reports.plots import interval_plot
-from training.reports.report import Report, Section, Table, cell
+from preceptor.core.errors import InvalidInput
+from preceptor_training.reports.plots import interval_plot
+from preceptor_training.reports.report import Report, Section, Table, cell
 
 HOSTILE = ["<script>x</script>", r"$\nope{$", "=1+1", "学生"]
 

@@ -4,15 +4,15 @@ from itertools import count
 import numpy as np
 import pytest
 
-from app.errors import Conflict, InvalidInput
-from app.policies.store import list_policies, read_bundle
-from app.tutors.definition import Tutor
-from training.algorithms.bundling import train
-from training.datasets.checking import empty_dataset
-from training.prediction import predict
-from training.retraining.ledger import Standing, conclude, read_standing
-from training.retraining.retraining import Recipe, retrain
-from training.retraining.splitting import split
+from preceptor.core.errors import Conflict, InvalidInput
+from preceptor.core.tutor import Tutor
+from preceptor_service.policies.store import list_policies, read_bundle
+from preceptor_training.algorithms.bundling import train
+from preceptor_training.data.checking import empty_dataset
+from preceptor_training.prediction import predict
+from preceptor_training.retraining.ledger import Standing, conclude, read_standing
+from preceptor_training.retraining.retraining import Recipe, retrain
+from preceptor_training.retraining.splitting import split
 
 NAMES = (f"fractions{number}" for number in count())
 LINEAR = Recipe("linear", {})

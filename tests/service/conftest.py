@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from app.access.pseudonyms import Pseudonyms
+from preceptor_service.access.pseudonyms import Pseudonyms
+from preceptor_training.prediction import predict
 from tests.support.policies import remembering
-from training.prediction import predict
 
 
 class Lessons:

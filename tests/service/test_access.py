@@ -2,7 +2,7 @@ import pytest
 import redis
 from sqlalchemy import select
 
-from app.storage.schema import metadata
+from preceptor_service.storage.schema import metadata
 from tests.support.deployments import bearer
 from tests.support.servers import wait_until
 

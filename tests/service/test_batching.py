@@ -3,12 +3,12 @@ import asyncio
 import pytest
 from alembic import command
 
-from app.access.callers import Caller
-from app.episodes.messages import Decide
-from app.errors import Conflict, InvalidInput, Unavailable
-from app.settings import Settings
-from app.storage.migrating import alembic_config, migrate
-from app.worker import Worker
+from preceptor.core.errors import Conflict, InvalidInput, Unavailable
+from preceptor_service.access.callers import Caller
+from preceptor_service.episodes.messages import Decide
+from preceptor_service.settings import Settings
+from preceptor_service.storage.migrating import alembic_config, migrate
+from preceptor_service.worker import Worker
 from tests.support.deployments import run_async
 
 

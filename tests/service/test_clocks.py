@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 import pytest
 from sqlalchemy import select
 
-from app import clock
-from app.storage.schema import keys
+from preceptor_service import clock
+from preceptor_service.storage.schema import keys
 from tests.support.deployments import Service
 from tests.support.servers import free_port, wait_until
 

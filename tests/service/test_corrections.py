@@ -7,8 +7,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from app.episodes.planning import LONGEST_TOKEN_REPLAY
-from app.policies.runtime import Policy
+from preceptor.core.runtime import Policy
+from preceptor_service.episodes.planning import LONGEST_TOKEN_REPLAY
 from tests.service.test_growth import choices, in_worker
 
 FEATURES = {"skill": 0.5, "seconds": 1.0}

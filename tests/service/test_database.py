@@ -15,13 +15,13 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import text
 
-from app.access.erasure import erase
-from app.episodes import log
-from app.episodes.appending import FRESH_SECONDS, Appender, wait_for_appends
-from app.errors import Conflict
-from app.settings import Settings
-from app.storage.database import Database, DatabaseFailed
-from app.storage.migrating import migrate
+from preceptor.core.errors import Conflict
+from preceptor_service.access.erasure import erase
+from preceptor_service.episodes import log
+from preceptor_service.episodes.appending import FRESH_SECONDS, Appender, wait_for_appends
+from preceptor_service.settings import Settings
+from preceptor_service.storage.database import Database, DatabaseFailed
+from preceptor_service.storage.migrating import migrate
 from tests.support.deployments import Deployment, run_async
 from tests.support.servers import PgBouncer, Postgres, postgres_program, wait_until
 
@@ -345,7 +345,7 @@ def test_an_erased_student_is_in_none_of_sqlite_s_files(tmp_path, monkeypatch):
     path, secret = tmp_path / "log.db", "a problem that only Ann has seen"
     call(url := f"sqlite:///{path}", migrate)
     settings = Settings(database_url=url, database_timeout=0.01)
-    monkeypatch.setattr("app.access.erasure.PURGE_ATTEMPTS", 1)
+    monkeypatch.setattr("preceptor_service.access.erasure.PURGE_ATTEMPTS", 1)
 
     def is_on_disk():
         # Closing a file in this process would release SQLite's locks on it.

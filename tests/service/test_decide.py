@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from app.tutors.definition import Tutor
-from app.tutors.store import add_tutor
+from preceptor.core.tutor import Tutor
+from preceptor_service.tutors.store import add_tutor
 from tests.support.policies import ACTIONS
 from tests.support.servers import wait_until
 

@@ -5,10 +5,10 @@ import json
 import pandas as pd
 import pytest
 
-from app.policies.store import read_bundle
+from preceptor_service.policies.store import read_bundle
+from preceptor_training.data.folder import read_dataset
 from tests.support.policies import remembering
 from tests.support.servers import children, wait_until
-from training.datasets.folder import read_dataset
 
 
 def test_the_three_formats_hold_the_same_table(lessons, tmp_path):

@@ -6,10 +6,10 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from app.errors import InvalidInput
-from app.policies import bundle as bundles
-from app.policies.bundle import MANIFEST_FILE, Bundle
-from app.policies.runtime import Policy
+from preceptor.core import bundle as bundles
+from preceptor.core.bundle import MANIFEST_FILE, Bundle
+from preceptor.core.errors import InvalidInput
+from preceptor.core.runtime import Policy
 from tests.support.deployments import Deployment
 from tests.support.policies import PLAIN, remembering
 

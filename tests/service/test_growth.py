@@ -6,17 +6,17 @@ from collections import Counter
 import pytest
 from sqlalchemy import text
 
-from app.access.callers import Caller
-from app.episodes import log
-from app.episodes.entries import EpisodeKey
-from app.episodes.messages import Decide, Events
-from app.settings import Settings
-from app.storage.database import Database
-from app.studies.design import Design
-from app.studies.membership import belongs
-from app.studies.opening import open_study
-from app.studies.progress import progress
-from app.worker import Worker
+from preceptor_service.access.callers import Caller
+from preceptor_service.episodes import log
+from preceptor_service.episodes.entries import EpisodeKey
+from preceptor_service.episodes.messages import Decide, Events
+from preceptor_service.settings import Settings
+from preceptor_service.storage.database import Database
+from preceptor_service.studies.design import Design
+from preceptor_service.studies.membership import belongs
+from preceptor_service.studies.opening import open_study
+from preceptor_service.studies.progress import progress
+from preceptor_service.worker import Worker
 from tests.support.deployments import run_async
 from tests.support.policies import remembering
 
@@ -159,6 +159,6 @@ def test_counting_a_study_gives_way_to_decisions(lessons, monkeypatch):
         await database.close()
         return counting.result().counts.values()
 
-    monkeypatch.setattr("app.studies.participation.belongs", noting)
+    monkeypatch.setattr("preceptor_service.studies.participation.belongs", noting)
     assert sum(counts.started for counts in run_async(count())) == len(seen) == students
     assert max(Counter(seen).values()) <= 300  # episodes in one turn of the event loop

@@ -6,12 +6,12 @@ import pytest
 import torch
 from prometheus_client.parser import text_string_to_metric_families
 
-from app.errors import Conflict, InvalidInput
-from app.policies.bundle import MANIFEST_FILE, Bundle
-from app.policies.drift import Profile
-from app.policies.store import list_policies, promote, read_bundle
-from app.tutors.definition import Tutor
-from app.tutors.store import add_tutor
+from preceptor.core.bundle import MANIFEST_FILE, Bundle
+from preceptor.core.drift import Profile
+from preceptor.core.errors import Conflict, InvalidInput
+from preceptor.core.tutor import Tutor
+from preceptor_service.policies.store import list_policies, promote, read_bundle
+from preceptor_service.tutors.store import add_tutor
 from tests.support.policies import ACTIONS, PLAIN, Remembering, bundle_of, remembering
 from tests.support.servers import wait_until
 

@@ -1,10 +1,10 @@
 import pytest
 import torch
 
-from app.columns import PROBLEM, STUDENT
-from app.tutors.definition import Tutor
+from preceptor.core.columns import PROBLEM, STUDENT
+from preceptor.core.tutor import Tutor
+from preceptor_training.algorithms.imitation.mixture import Mixture
 from tests.support.policies import bundle_of
-from training.algorithms.imitation.mixture import Mixture
 
 
 class TwoHabits(torch.nn.Module):

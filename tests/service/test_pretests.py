@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import redis
 
-from app.storage.database import Database
-from app.studies.scores import Graded, log_scores, match_scores
+from preceptor_service.storage.database import Database
+from preceptor_service.studies.scores import Graded, log_scores, match_scores
+from preceptor_training.prediction import predict
 from tests.service.test_studies import Trial
 from tests.support.deployments import run_async
-from training.prediction import predict
 
 
 def pretest(score, **fields):

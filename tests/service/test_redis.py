@@ -5,9 +5,9 @@ import shutil
 import pytest
 from structlog.testing import capture_logs
 
-from app.episodes.cache import EpisodeCache
-from app.episodes.entries import EpisodeKey
-from app.storage.redis import PROBE, OptionalRedis
+from preceptor_service.episodes.cache import EpisodeCache
+from preceptor_service.episodes.entries import EpisodeKey
+from preceptor_service.storage.redis import PROBE, OptionalRedis
 from tests.support.deployments import run_async
 from tests.support.servers import Redis, far_away, free_port
 

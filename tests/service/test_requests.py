@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from app.episodes.messages import Decide
-from app.errors import InvalidInput
-from app.web.front import SMALL_BODY
-from app.web.parsing import _punctuation, parse
+from preceptor.core.errors import InvalidInput
+from preceptor_service.episodes.messages import Decide
+from preceptor_service.web.front import SMALL_BODY
+from preceptor_service.web.parsing import _punctuation, parse
 from tests.support.deployments import bearer
 
 PADDINGS = ("", " " * SMALL_BODY)  # a longer body cannot take the shortcut

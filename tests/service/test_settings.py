@@ -1,7 +1,7 @@
 import pytest
 
-from app.errors import InvalidInput
-from app.settings import Settings
+from preceptor.core.errors import InvalidInput
+from preceptor_service.settings import Settings
 
 
 @pytest.mark.parametrize(

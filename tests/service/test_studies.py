@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.access.pseudonyms import Pseudonyms
-from app.errors import InvalidInput
-from app.storage.database import Database
-from app.studies.assigning import Newcomer, enrol
-from app.studies.design import Study
-from app.studies.scores import Graded, log_scores, match_scores
-from app.studies.sheets import read_roster, read_scores
+from preceptor.core.errors import InvalidInput
+from preceptor_service.access.pseudonyms import Pseudonyms
+from preceptor_service.storage.database import Database
+from preceptor_service.studies.assigning import Newcomer, enrol
+from preceptor_service.studies.design import Study
+from preceptor_service.studies.scores import Graded, log_scores, match_scores
+from preceptor_service.studies.sheets import read_roster, read_scores
 from tests.support.deployments import run_async
 from tests.support.policies import remembering
 

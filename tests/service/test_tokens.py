@@ -5,9 +5,9 @@ from itertools import permutations
 
 import pandas as pd
 
-from app.episodes.messages import MOST_EVENTS
-from app.episodes.planning import LONGEST_EPISODE
-from app.tutors.store import add_tutor
+from preceptor_service.episodes.messages import MOST_EVENTS
+from preceptor_service.episodes.planning import LONGEST_EPISODE
+from preceptor_service.tutors.store import add_tutor
 from tests.service.test_studies import Trial
 
 FAR_AHEAD, LONG_AGO = "2200-01-01T00:00:00Z", "1971-01-01T00:00:00Z"

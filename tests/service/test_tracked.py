@@ -6,10 +6,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from app.tables.reading import read_table
+from preceptor.core.tables.reading import read_table
+from preceptor_training.importing.request import Request
+from preceptor_training.importing.steps import import_steps
 from tests.support.policies import TRACKED
-from training.importing.request import Request
-from training.importing.steps import import_steps
 
 FEATURES = list(TRACKED.features)
 SKILLS = {"ex1": ["add"], "ex2": ["add", "carry"], "ex3": ["borrow"]}

@@ -2,13 +2,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app.errors import InvalidInput
-from app.tutors.definition import Tutor
-from training.algorithms.bundling import train
-from training.datasets.checking import empty_dataset, make_dataset
-from training.prediction import predict
-from training.simulation.playing import simulate
-from training.simulation.tutors import ITS1, ITS2
+from preceptor.core.errors import InvalidInput
+from preceptor.core.tutor import Tutor
+from preceptor_training.algorithms.bundling import train
+from preceptor_training.data.checking import empty_dataset, make_dataset
+from preceptor_training.prediction import predict
+from preceptor_training.simulation.playing import simulate
+from preceptor_training.simulation.tutors import ITS1, ITS2
 
 OTHER = Tutor(name="other", features=["x"], actions={"watch": [], "try": [], "quiz": []})
 

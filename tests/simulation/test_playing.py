@@ -5,18 +5,18 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from app.columns import PROBLEM, STEP
-from app.episodes.fold import sample
-from app.tracking.features import FEATURES
-from app.tracking.offline import track
-from app.tracking.steps import Steps
-from app.tutors.definition import Tutor
-from training.datasets.folder import read_dataset
-from training.simulation import playing
-from training.simulation.choosers import constants
-from training.simulation.playing import simulate, true_values
-from training.simulation.tutors import ITS1, ITS1_FEATURES, ITS2
-from training.simulation.world import Scores, Turn
+from preceptor.core.columns import PROBLEM, STEP
+from preceptor.core.fold import sample
+from preceptor.core.tracking.features import FEATURES
+from preceptor.core.tracking.offline import track
+from preceptor.core.tracking.steps import Steps
+from preceptor.core.tutor import Tutor
+from preceptor_training.data.folder import read_dataset
+from preceptor_training.simulation import playing
+from preceptor_training.simulation.choosers import constants
+from preceptor_training.simulation.playing import simulate, true_values
+from preceptor_training.simulation.tutors import ITS1, ITS1_FEATURES, ITS2
+from preceptor_training.simulation.world import Scores, Turn
 
 both = pytest.mark.parametrize("world", [ITS1, ITS2], ids=["its1", "its2"])
 

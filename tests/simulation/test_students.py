@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from app.tutors.rewards import nlg
-from training.simulation.parameters import Parameters, Problem
-from training.simulation.scoring import take_tests
-from training.simulation.students import Students
+from preceptor.core.rewards import nlg
+from preceptor_training.simulation.parameters import Parameters, Problem
+from preceptor_training.simulation.scoring import take_tests
+from preceptor_training.simulation.students import Students
 
 PROBLEM = Problem("p", 12, 0, (0,))
 ALIKE = Parameters(aptitude_spread=0, self_explanation_spread=0, stamina_spread=0, abuser_share=0)

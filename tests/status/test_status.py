@@ -4,15 +4,15 @@ from html import unescape
 import pytest
 from sqlalchemy import insert
 
-from app.episodes import log
-from app.policies.bundle import MANIFEST_FILE, Bundle
-from app.policies.drift import Profile
-from app.status import activity
-from app.storage.schema import events, retrainings
-from app.studies.design import Design
-from app.studies.opening import open_study
-from app.tutors.definition import Tutor
-from app.tutors.store import add_tutor
+from preceptor.core.bundle import MANIFEST_FILE, Bundle
+from preceptor.core.drift import Profile
+from preceptor.core.tutor import Tutor
+from preceptor_service.episodes import log
+from preceptor_service.status import activity
+from preceptor_service.storage.schema import events, retrainings
+from preceptor_service.studies.design import Design
+from preceptor_service.studies.opening import open_study
+from preceptor_service.tutors.store import add_tutor
 from tests.support.browsers import MARKUP, PHONE, chromium, fits_the_width
 from tests.support.policies import remembering
 

@@ -13,14 +13,14 @@ from uuid import uuid4
 import httpx
 import pyarrow.parquet
 
-from app.access.keys import create_key
-from app.policies.store import add_policy
-from app.storage.database import Database
-from app.storage.migrating import migrate
-from app.trajectories.reading import Trajectories
-from app.trajectories.selection import Selection, begin_export
+from preceptor_service.access.keys import create_key
+from preceptor_service.policies.store import add_policy
+from preceptor_service.storage.database import Database
+from preceptor_service.storage.migrating import migrate
+from preceptor_service.trajectories.reading import Trajectories
+from preceptor_service.trajectories.selection import Selection, begin_export
+from preceptor_training.data.checking import make_dataset
 from tests.support.servers import free_port, wait_until
-from training.datasets.checking import make_dataset
 
 
 def run_async(coroutine):

@@ -5,11 +5,11 @@ from uuid import uuid4
 
 import torch
 
-from app.policies.bundle import MANIFEST_FILE, Bundle, graph_file
-from app.tutors.definition import Tutor
-from training.algorithms.bundling import package
-from training.algorithms.interface import BaseSettings, Graph, Trained
-from training.datasets.checking import empty_dataset
+from preceptor.core.bundle import MANIFEST_FILE, Bundle, graph_file
+from preceptor.core.tutor import Tutor
+from preceptor_training.algorithms.bundling import package
+from preceptor_training.algorithms.interface import BaseSettings, Graph, Trained
+from preceptor_training.data.checking import empty_dataset
 
 ACTIONS = {"PS": ["elicit"], "WE": ["tell"], "FWE": ["elicit", "tell"]}
 PLAIN = Tutor(name="plain", features=["skill", "seconds"], actions=ACTIONS)

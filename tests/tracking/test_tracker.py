@@ -4,13 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from app.columns import LARGEST_NUMBER, PROBLEM, STEP
-from app.errors import InvalidInput
-from app.tracking.features import FEATURES, GROUPS
-from app.tracking.offline import track
-from app.tracking.steps import make_steps, problem_keys, skill_positions
-from app.tracking.tracker import Tracker
-from app.tutors.definition import Tutor
+from preceptor.core.columns import LARGEST_NUMBER, PROBLEM, STEP
+from preceptor.core.errors import InvalidInput
+from preceptor.core.tracking.features import FEATURES, GROUPS
+from preceptor.core.tracking.offline import track
+from preceptor.core.tracking.steps import make_steps, problem_keys, skill_positions
+from preceptor.core.tracking.tracker import Tracker
+from preceptor.core.tutor import Tutor
 
 ACTIONS = {"watch": [], "try": []}
 TUTOR = Tutor(name="algebra", skills=["add", "divide", "factor"], actions=ACTIONS)

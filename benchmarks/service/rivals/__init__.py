@@ -15,12 +15,12 @@ from typing import NamedTuple
 import httpx
 import numpy as np
 
-from app.columns import PROBLEM
-from app.episodes.fold import consider, initial_states, policy_inputs
-from app.policies.bundle import graph_file
-from app.policies.runtime import Policy
 from benchmarks.service.load import Target
 from benchmarks.service.workload import CACHE, TUTOR, Workload, encode
+from preceptor.core.bundle import graph_file
+from preceptor.core.columns import PROBLEM
+from preceptor.core.fold import consider, initial_states, policy_inputs
+from preceptor.core.runtime import Policy
 from tests.support.servers import free_port, wait_until
 
 HERE = Path(__file__).parent

@@ -1,0 +1,72 @@
+"""Who is calling, by key or by a student's token, and what they may do."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import jwt
+
+from preceptor.core.errors import Forbidden, Unauthorized
+from preceptor_service import clock
+
+
+class Caller(NamedTuple):
+    key_id: str
+    role: str  # a key's role, or "student" for a token
+    tutor: str | None
+    expires_at: int | None
+    student: str | None = None  # a token's pseudonym
+    episode: str | None = None  # the pseudonym of the only episode that a token is good for
+    cohort: str | None = None  # the class that the backend put a token's student in
+
+    @property
+    def actor(self) -> str:
+        return f"key:{self.key_id}"
+
+    def require(self, *roles: str) -> None:
+        if self.role != "admin" and self.role not in roles:
+            have = "a student's token" if self.student else f"a {self.role} key"
+            need = " or ".join([*(role for role in roles if role != "student"), "admin"])
+            raise Forbidden(f"this needs a key with the role {need}, not {have}")
+
+    def require_tutor(self, tutor: str | None) -> None:
+        """With None, the action reaches every tutor."""
+        if self.tutor is not None and self.tutor != tutor:
+            raise Forbidden(f"this credential is limited to tutor {self.tutor}", "tutor")
+
+    def require_scope(self, student: str, episode: str, cohort: str | None) -> None:
+        """Refuse a message that names another student, episode or cohort than its token is bound to."""
+        if self.student is not None and self.student != student:
+            raise Forbidden("this token is for another student", "student")
+        if self.episode and episode and self.episode != episode:
+            raise Forbidden("this token is for another episode", "episode")
+        if self.cohort and cohort and self.cohort != cohort:
+            raise Forbidden("this token is for another cohort", "cohort")
+
+    def check_current(self) -> None:
+        if self.expires_at is not None and self.expires_at <= clock.now():
+            raise Unauthorized("the token has expired" if self.student else "the key was revoked")
+
+
+def issue_token(secret: bytes, holder: Caller) -> str:
+    """Sign a token that `read_token` turns back into `holder`."""
+    assert holder.expires_at is not None
+    claims = {
+        "key": holder.key_id,
+        "tutor": holder.tutor,
+        "sub": holder.student,
+        "exp": holder.expires_at // clock.SECOND,
+        "episode": holder.episode,
+        "cohort": holder.cohort,
+    }
+    return jwt.encode({name: value for name, value in claims.items() if value}, secret, "HS256")
+
+
+@lru_cache(10_000)
+def read_token(secret: bytes, token: bytes) -> Caller:
+    """Only the signature is checked here, so that the result can be cached; the caller checks the time."""
+    try:
+        claims: dict[str, Any] = jwt.decode(token, secret, ["HS256"], options={"verify_exp": False})
+    except jwt.InvalidTokenError:
+        raise Unauthorized("the key or token is not valid") from None
+    scope = claims["sub"], claims.get("episode"), claims.get("cohort")
+    return Caller(claims["key"], "student", claims["tutor"], claims["exp"] * clock.SECOND, *scope)

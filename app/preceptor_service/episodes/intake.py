@@ -1,0 +1,102 @@
+"""From a frontend's request to entries, and from their outcomes to its reply."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from preceptor.core.errors import InvalidInput, PreceptorError
+from preceptor.core.strict import trim_unknown
+from preceptor_service.access.callers import Caller
+from preceptor_service.catalog import Catalog
+from preceptor_service.episodes.batching import LARGEST_BATCH, Batcher
+from preceptor_service.episodes.entries import Entry, make_entry
+from preceptor_service.episodes.messages import EVENT, EVENT_FIELDS, Decide, Events, Message
+from preceptor_service.episodes.planning import Outcome
+from preceptor_service.monitoring import metrics
+from preceptor_service.tutors.store import unknown_tutor
+from preceptor_service.web.errors import describe
+
+SHARED_FIELDS = ("tutor", "student", "episode", "cohort")
+Checked = Sequence[Entry | PreceptorError]
+
+
+class Intake:
+    def __init__(self, catalog: Catalog, batcher: Batcher) -> None:
+        self._catalog, self._batcher = catalog, batcher
+
+    async def decide(self, caller: Caller, request: Decide) -> dict[str, Any]:
+        if not self._catalog.version_for(request.tutor):
+            await self._catalog.catch_up()  # the tutor or its policy may be a moment old
+        entries, riding = self.decision_entries(caller, request)
+        return decision_reply(request.request_id, riding, await self._batcher.outcomes(caller, entries))
+
+    def decision_entries(self, caller: Caller, request: Decide) -> tuple[list[Entry], Checked | None]:
+        """What to log, with the decision last; and each event that rides along, or why it was rejected."""
+        decision = self._entry(caller, request)
+        if request.events is None:
+            return [decision], None
+        riding = self._entries(caller, request, request.events)
+        return [*_valid(riding), decision], riding
+
+    async def events(self, caller: Caller, request: Events) -> dict[str, Any]:
+        """A long list is taken in parts, so that decisions are served in between."""
+        named = (event.get("tutor", request.tutor) for event in request.events if isinstance(event, dict))
+        if any(isinstance(tutor, str) and tutor not in self._catalog.tutors for tutor in named):
+            await self._catalog.catch_up()
+        results = []
+        for start in range(0, len(request.events), LARGEST_BATCH):
+            checked = self._entries(caller, request, request.events[start : start + LARGEST_BATCH])
+            valid = _valid(checked)
+            results += _results(checked, await self._batcher.outcomes(caller, valid) if valid else [])
+            await asyncio.sleep(0)  # a part with no valid event has not waited for anything
+        return {"results": results}
+
+    def _entries(self, caller: Caller, request: Decide | Events, events: list[Any]) -> Checked:
+        shared = {name: value for name in SHARED_FIELDS if (value := getattr(request, name)) is not None}
+        checked: list[Entry | PreceptorError] = []
+        for event in events:
+            try:
+                if isinstance(event, dict):
+                    event = shared | trim_unknown(event, EVENT_FIELDS)
+                checked.append(self._entry(caller, EVENT.validate_python(event)))
+            except ValidationError as error:
+                checked.append(InvalidInput.from_validation(error, skip=1))
+            except PreceptorError as error:
+                # A traceback would hold this frame in a cycle, and the whole request with it.
+                checked.append(error.with_traceback(None))
+        return checked
+
+    def _entry(self, caller: Caller, message: Message) -> Entry:
+        caller.require_tutor(message.tutor)
+        if not (tutor := self._catalog.tutors.get(message.tutor)):
+            raise unknown_tutor(message.tutor)
+        return make_entry(message, tutor, self._catalog.pseudonyms, caller)
+
+
+def decision_reply(request_id: str, riding: Checked | None, outcomes: list[Outcome]) -> dict[str, Any]:
+    if isinstance(answer := outcomes[-1], PreceptorError):
+        raise answer
+    assert isinstance(answer, dict)
+    reply = {"request_id": request_id, **answer}
+    if riding is not None:
+        reply["results"] = _results(riding, outcomes)
+    return reply
+
+
+def _valid(checked: Checked) -> list[Entry]:
+    return [entry for entry in checked if isinstance(entry, Entry)]
+
+
+def _results(checked: Checked, outcomes: Sequence[Outcome]) -> list[dict[str, Any]]:
+    remaining = iter(outcomes)
+    results: list[dict[str, Any]] = []
+    for entry in checked:
+        outcome = next(remaining) if isinstance(entry, Entry) else entry
+        if isinstance(outcome, PreceptorError):
+            metrics.REJECTED.labels(outcome.code).inc()
+            results.append({"status": "rejected", "error": describe(outcome)})
+        else:
+            results.append({"status": outcome, "error": None})
+    return results

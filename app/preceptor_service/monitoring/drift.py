@@ -1,0 +1,35 @@
+"""Feature drift of each live policy. It is read from the log, so every worker reports the same."""
+
+from sqlalchemy import Connection, select
+
+from preceptor.core.columns import ALLOWED_SEPARATOR
+from preceptor_service.storage.schema import events
+from preceptor_service.worker import Worker
+
+RECENT = 2000
+# Below either of these, chance alone looks like drift.
+FEWEST_DECISIONS, FEWEST_STUDENTS = 200, 30
+
+
+async def feature_drift(worker: Worker, name: str) -> dict[str, float]:
+    """For each input of the tutor's live policy; nothing for a fixed rule, or with too few decisions."""
+    catalog = worker.catalog
+    policy = await catalog.policy(name, catalog.version_for(name))
+    if policy.profile is None:
+        return {}
+    recent = await worker.database.promptly(_recent_features, name)
+    if len(recent) < FEWEST_DECISIONS or len({student for student, _ in recent}) < FEWEST_STUDENTS:
+        return {}
+    tutor = catalog.tutors[name]
+    columns = [tutor.features.index(feature) for feature in policy.features]
+    distances = policy.profile.drift(tutor.unpack([packed for _, packed in recent])[:, columns])
+    return dict(zip(policy.features, distances.tolist(), strict=True))
+
+
+def _recent_features(connection: Connection, tutor: str) -> list[tuple[str, bytes | None]]:
+    """Of decisions that left a choice, as the training profile is."""
+    query = select(events.c.student, events.c.features, events.c.allowed).where(
+        events.c.tutor == tutor, events.c.kind == "decision"
+    )
+    rows = connection.execute(query.order_by(events.c.received_at.desc()).limit(RECENT))
+    return [(student, features) for student, features, allowed in rows if ALLOWED_SEPARATOR in allowed]

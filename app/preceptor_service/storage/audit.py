@@ -1,0 +1,35 @@
+"""Administrative changes: taken one at a time, announced to the workers, and recorded."""
+
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel
+from sqlalchemy import Connection, insert, select, update
+
+from preceptor_service import clock
+from preceptor_service.storage.schema import audit, deployment
+
+POLL_SECONDS = 0.5  # how often a worker looks for changes
+
+
+class AuditRecord(BaseModel):
+    id: int
+    at: datetime
+    actor: str
+    action: str
+    detail: dict[str, Any]
+
+
+def begin_change(connection: Connection) -> None:
+    """Raise the revision that workers poll. The row's lock holds other changes back until the commit."""
+    connection.execute(update(deployment).values(revision=deployment.c.revision + 1))
+
+
+def record(connection: Connection, actor: str, action: str, **detail: Any) -> None:
+    connection.execute(insert(audit).values(at=clock.now(), actor=actor, action=action, detail=detail))
+
+
+def read_audit(connection: Connection, limit: int) -> list[AuditRecord]:
+    """The latest records, oldest first."""
+    rows = connection.execute(select(audit).order_by(audit.c.id.desc()).limit(limit)).mappings()
+    return [AuditRecord.model_validate({**row, "at": clock.to_datetime(row["at"])}) for row in rows][::-1]

@@ -1,0 +1,77 @@
+"""Consent governs the use of a student's data, never whether they are served."""
+
+from collections.abc import Collection, Mapping
+
+from sqlalchemy import Connection, delete, insert, select, union
+
+from preceptor.core.errors import NotFound, some
+from preceptor_service import clock
+from preceptor_service.access.pseudonyms import Pseudonyms
+from preceptor_service.episodes import log
+from preceptor_service.storage import audit
+from preceptor_service.storage.schema import assignments, consents, erasures
+from preceptor_service.studies.spellings import on_record, refuse_rounded, spellings, strangers, with_hint
+from preceptor_service.studies.store import read_studies
+
+
+def record_consent(connection: Connection, actor: str, answers: Mapping[str, bool]) -> None:
+    """Store answers by the ids that the frontend uses. A later answer replaces an earlier one."""
+    refuse_rounded(answers, "students")
+    audit.begin_change(connection)
+    pseudonyms, erased = Pseudonyms.read(connection), set(connection.scalars(select(erasures.c.student)))
+    rows = [{"student": pseudonyms.student(name), "given": given} for name, given in answers.items()]
+    if rows := [row for row in rows if row["student"] not in erased]:
+        connection.execute(delete(consents).where(consents.c.student.in_([row["student"] for row in rows])))
+        connection.execute(insert(consents).values(at=clock.now()), rows)
+        given = sum(answers.values())
+        audit.record(connection, actor, "student consent", given=given, refused=len(answers) - given)
+
+
+def take_answers(connection: Connection, actor: str, answers: Mapping[str, bool]) -> dict[str, str | None]:
+    """Record answers that a person typed, and return the ids among them that match nobody, as `strangers`."""
+    record_consent(connection, actor, answers)
+    unknown = strangers(connection, answers)
+    _refuse_for_other_spellings(connection, [name for name in unknown if not answers[name]])
+    return unknown
+
+
+def _refuse_for_other_spellings(connection: Connection, students: Collection[str]) -> None:
+    """Nothing shows yet how the frontend spells these ids, so a refusal covers each unclaimed spelling."""
+    others = {other for student in students for other in spellings(student)}
+    others -= on_record(connection, others) | on_record(connection, others, [consents])
+    pseudonyms = Pseudonyms.read(connection)
+    if rows := [{"student": pseudonyms.student(other)} for other in others]:
+        connection.execute(insert(consents).values(given=False, at=clock.now()), rows)
+
+
+def require_matched_refusals(answers: Mapping[str, bool], unknown: Mapping[str, str | None]) -> None:
+    """Raise for a refusal that protects nobody. Call it after the commit, so that no answer is lost."""
+    if missed := [with_hint(name, known) for name, known in unknown.items() if not answers[name]]:
+        raise NotFound(
+            f"these refusals match nobody in any log or roster: {some(missed, 20)}. Every answer was "
+            "recorded, but a student whose id is misspelt is still exported. Send their refusal again "
+            'under the right id; for one who has yet to start, add --force ("force": true in the API)',
+            "students",
+        )
+
+
+def refused(connection: Connection) -> set[str]:
+    """Those who said no, and those who were erased."""
+    declined = select(consents.c.student).where(~consents.c.given)
+    return set(connection.scalars(union(declined, select(erasures.c.student))))
+
+
+def withheld(connection: Connection, tutor: str) -> set[str]:
+    """The students left out of a tutor's exports: also those who have not said yes to a study that asks."""
+    asking = [study.name for study in read_studies(connection, tutor) if study.consent == "required"]
+    silent = select(assignments.c.student).where(
+        assignments.c.study.in_(asking), assignments.c.student.not_in(select(consents.c.student))
+    )
+    return refused(connection) | set(connection.scalars(silent))
+
+
+def withheld_notice(connection: Connection, tutor: str) -> str:
+    """For the commands that read a log: how many of its students they leave out, if any."""
+    left_out = withheld(connection, tutor)
+    count = len(left_out and left_out.intersection(connection.scalars(log.episodes_of(tutor))))
+    return f"{count:,} students of {tutor} are left out, for lack of consent\n" if count else ""

@@ -1,0 +1,163 @@
+"""Rosters and score sheets, as people save them."""
+
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from pydantic import ValidationError
+
+from preceptor.core.errors import InvalidInput, some
+from preceptor.core.tables.options import ReadOptions
+from preceptor.core.tables.reading import read_table
+from preceptor.core.tables.spelling import NO_LABEL, plain
+from preceptor.core.tables.table import Table
+from preceptor_service.studies.gradebooks import Gradebook
+from preceptor_service.studies.rosters import Enrollee
+from preceptor_service.studies.scores import Graded
+
+STUDENT_COLUMNS = ("student", "student_id")
+ID_COLUMN = re.compile(r"(sis)?(student|user|login)?id(number)?|username|email(address)?")
+CONSENT_COLUMN = re.compile(r"consent|assent|permission|opt(ed)?in|agree[ds]?$")
+REFUSAL_COLUMN = re.compile(r"opt(ed|s)?out|withdr[ae]w|refus|declin|(no|not|non)consent")
+Tell = Callable[[str], None]
+
+
+def read_roster(
+    path: Path,
+    named: Mapping[str, str | None],
+    max_score: float | None,
+    options: ReadOptions | None = None,
+    tell: Tell = print,
+) -> list[Enrollee]:
+    """`named` gives a column for student, cohort, pretest and consent; None means its own name, if there."""
+    table = read_table(path, [column or field for field, column in named.items()], options)
+    found = {field: table.find(column) if column else table.get(field) for field, column in named.items()}
+    student = found["student"] = _student_column(table, named["student"])
+    _refuse_overlooked(table, found)
+    book = Gradebook.of(table, student)
+    if found["consent"]:
+        refusal = ~book.table.flags(found["consent"]).fillna(True)
+        book.table.refuse(
+            student, refusal & _nameless(book.table, student), "names no student, for a refusal"
+        )
+    book = _identified(book, student, [found["pretest"]], tell)
+    table = book.table
+    columns = {"student": _students(table, student)}
+    if found["cohort"]:
+        columns["cohort"] = cohorts = table.ids(found["cohort"])
+        # Taken for two classes, one would be divided between conditions.
+        respelt = cohorts.notna() & (cohorts != cohorts.groupby(cohorts.str.casefold()).transform("first"))
+        table.refuse(found["cohort"], respelt, "differs from an earlier class only in letter case")
+    if found["pretest"]:
+        columns["pretest"] = book.scores(found["pretest"], max_score)
+    if found["consent"]:
+        columns["consent"] = table.flags(found["consent"])
+    roster = []
+    for number, row in enumerate(_known(pd.DataFrame(columns))):
+        try:
+            roster.append(Enrollee.model_validate(row))
+        except ValidationError as error:
+            raise InvalidInput.from_validation(error, f"{path}, {table.place(number)}") from None
+    return roster
+
+
+def read_scores(
+    path: Path,
+    student: str | None,
+    episode: str | None,
+    named: Mapping[str, str],
+    max_score: float | None,
+    options: ReadOptions | None = None,
+    tell: Tell = print,
+) -> list[Graded]:
+    """`named` gives the sheet's column for each test; with none, those called pretest and posttest."""
+    table = read_table(path, [student or "student", *(named.values() or ["pretest", "posttest"])], options)
+    named = named or {test: test for test in ("pretest", "posttest") if table.get(test)}
+    if not named:
+        raise InvalidInput(f"{path} has no pretest or posttest column; name one with --pretest or --posttest")
+    student = _student_column(table, student)
+    book = _identified(Gradebook.of(table, student), student, list(named.values()), tell)
+    episodes = book.table.ids(episode) if episode else None
+    students = pd.DataFrame({"student": _students(book.table, student, episodes), "episode": episodes})
+    scores = pd.DataFrame({test: book.scores(column, max_score) for test, column in named.items()})
+    return [
+        Graded(who["student"], who.get("episode"), own)
+        for who, own in zip(_known(students), _known(scores), strict=True)
+    ]
+
+
+def _student_column(table: Table, named: str | None) -> str:
+    """The column of the ids that the frontend sends. Canvas's Student holds names, beside several ids."""
+    if named:
+        return table.find(named)
+    usual = [column for column in map(table.get, STUDENT_COLUMNS) if column]
+    ids = [column for column in table.columns if ID_COLUMN.fullmatch(plain(column)) and column not in usual]
+    if len(usual) == 1 and not (ids and table.strings(usual[0]).str.contains(" ").mean() >= 0.5):
+        return usual[0]
+    offered = f"it may be {some(usual + ids)}" if usual + ids else f"it has {some(table.columns, 20)}"
+    raise InvalidInput(
+        f"name the column of {table.source} that holds the frontend's student ids, with --student; {offered}"
+    )
+
+
+def _refuse_overlooked(table: Table, found: Mapping[str, str | None]) -> None:
+    """Assignment is final, so a column that seems to bear on it is never passed over or read backwards."""
+    for column in table.columns:
+        name = plain(column)
+        if REFUSAL_COLUMN.search(name) and table.strings(column).notna().any():
+            raise InvalidInput(
+                f"{table.source} has a column {column}, in which yes seems to mean a refusal; "
+                "give the answers in one column called consent, with no for a refusal, or else rename it"
+            )
+        if column in found.values():
+            continue
+        if not found["consent"] and CONSENT_COLUMN.search(name):
+            raise InvalidInput(
+                f"{table.source} has a column {column}; "
+                "if it records consent, name it with --consent, else rename it"
+            )
+        if not found["pretest"] and "pretest" in name and table.is_numeric(column):
+            raise InvalidInput(
+                f"{table.source} has a column {column}; "
+                "if it is the pretest, name it with --pretest, else rename it"
+            )
+
+
+def _nameless(table: Table, student: str) -> pd.Series:
+    """The rows with no id. Moodle writes a dash there."""
+    ids = table.strings(student)
+    return ids.isna() | ids.isin([mark for mark in NO_LABEL if not any(map(str.isalpha, mark))])
+
+
+def _identified(book: Gradebook, student: str, tests: list[str | None], tell: Tell) -> Gradebook:
+    """Skip and list the rows that have no id. A mark with nothing else on its row is refused."""
+    table = book.table
+    nameless = _nameless(table, student)
+    if nameless.any():
+        marked = [table.find(test) for test in tests if test]
+        cells = pd.DataFrame({column: table.strings(column) for column in table.columns if column != student})
+        has_mark = cells.filter(marked).apply(lambda marks: marks.str.contains(r"\d")).any(axis=1)
+        bare = cells.drop(columns=marked, errors="ignore").isna().all(axis=1)
+        table.refuse(student, nameless & has_mark & bare, "names no student")
+        book = book.without(nameless, f"no {student}")
+    for row in book.skipped:
+        tell(f"Skipped: {row}")
+    if not len(book.table):
+        raise InvalidInput(f"{table.source} has no rows with a student in column {student}")
+    return book
+
+
+def _students(table: Table, column: str, episodes: pd.Series | None = None) -> pd.Series:
+    students = table.ids(column)
+    table.refuse(
+        column, pd.DataFrame({"student": students, "episode": episodes}).duplicated(), "is listed twice"
+    )
+    return students
+
+
+def _known(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    return [
+        {name: value for name, value in row.items() if pd.notna(value)} for row in frame.to_dict("records")
+    ]

@@ -1,0 +1,47 @@
+"""Which episodes an export holds. Filters take or leave whole episodes, so the result is fit to train on."""
+
+from typing import Literal
+
+from pydantic import Field
+from sqlalchemy import Connection, select
+
+from preceptor.core.errors import InvalidInput, NotFound
+from preceptor.core.strict import Strict
+from preceptor.core.tutor import Label, TutorName
+from preceptor_service import clock
+from preceptor_service.episodes.messages import Moment
+from preceptor_service.storage import audit
+from preceptor_service.storage.schema import policies
+from preceptor_service.studies.store import read_study
+from preceptor_service.tutors.store import read_tutor
+
+Format = Literal["csv", "jsonl", "parquet"]
+
+
+class Selection(Strict):
+    tutor: TutorName
+    format: Format = "csv"
+    since: Moment | None = Field(None, description="Episodes whose first action was at this time or later")
+    until: Moment | None = Field(None, description="Episodes whose first action was before this time")
+    cohort: Label | None = None
+    policy: Label | None = Field(None, description="Episodes in which this version made a decision")
+    study: TutorName | None = None
+    finished: bool | None = None
+    as_of: Moment | None = Field(None, description="Only what had been received by then; by default, now")
+
+
+def begin_export(connection: Connection, actor: str, selection: Selection) -> Selection:
+    """Check and audit the selection, and fix its moment, so that it can be repeated."""
+    read_tutor(connection, selection.tutor)
+    if selection.study and read_study(connection, selection.study).tutor != selection.tutor:
+        raise InvalidInput(f"study {selection.study} is not on tutor {selection.tutor}", "study")
+    if selection.policy and not connection.scalar(
+        select(policies).where(policies.c.version == selection.policy)
+    ):
+        raise NotFound(f"there is no policy {selection.policy}", "policy")
+    as_of = clock.to_microseconds(selection.as_of) if selection.as_of else clock.now()
+    if as_of > clock.now():
+        raise InvalidInput("as_of is in the future, so the export could not be repeated", "as_of")
+    selection = selection.model_copy(update={"as_of": clock.to_datetime(as_of)})
+    audit.record(connection, actor, "export", **selection.model_dump(mode="json", exclude_none=True))
+    return selection

@@ -1,0 +1,73 @@
+"""The parts that one worker process holds, and the loop that keeps them fresh."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import structlog
+
+from preceptor_service.access.limits import RateLimits
+from preceptor_service.catalog import Catalog
+from preceptor_service.episodes.batching import Batcher
+from preceptor_service.episodes.cache import EpisodeCache
+from preceptor_service.episodes.intake import Intake
+from preceptor_service.episodes.recorder import Recorder
+from preceptor_service.monitoring.readiness import Outages, Readiness
+from preceptor_service.settings import Settings
+from preceptor_service.storage.audit import POLL_SECONDS
+from preceptor_service.storage.database import Database, DatabaseFailed
+from preceptor_service.storage.redis import OptionalRedis
+
+
+class Worker:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        outages = Outages()
+        self.database = Database(settings.database_url, settings.database_timeout, outages.note)
+        self.readiness = Readiness(self.database, outages)
+        self.redis = OptionalRedis(settings.redis_url)
+        self.catalog = Catalog(self.database)
+        self.cache = EpisodeCache(self.redis)
+        self.limits = RateLimits(settings, self.redis)
+        self._recorder = Recorder(self.database, self.catalog, self.cache)
+        self.batcher = Batcher(self._recorder, settings.queue_limit)
+        self.intake = Intake(self.catalog, self.batcher)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        started = asyncio.Event()
+        await self.redis.connect()
+        loops = [asyncio.create_task(loop) for loop in (self._poll(started), self.redis.stay_connected())]
+        try:
+            await started.wait()
+            yield
+        finally:
+            for loop in loops:
+                loop.cancel()
+            self._recorder.close()
+            await self.redis.close()
+            await self.database.close()
+
+    async def _poll(self, started: asyncio.Event) -> None:
+        """A worker that starts during an outage waits here, and one that meets an outage outlives it."""
+        failing, erasures = False, 0
+        while True:
+            try:
+                await self.limits.share()
+                await self.catalog.refresh()
+                started.set()
+                if erasures != (erasures := self.catalog.erasures):
+                    self.cache.forget_local()
+                await self.catalog.preload()
+                await self.catalog.end_graces()
+            except DatabaseFailed:
+                pass  # its cause is logged already
+            except Exception as error:
+                if not failing:
+                    structlog.get_logger().error("polling failed", cause=str(error))
+                failing = True
+            else:
+                if failing:
+                    structlog.get_logger().info("polling recovered")
+                failing = False
+            await asyncio.sleep(POLL_SECONDS)

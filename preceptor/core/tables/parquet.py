@@ -1,0 +1,51 @@
+"""Reads Parquet, one column at a time."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet
+
+from preceptor.core.tables.cells import column_names, damaged
+from preceptor.core.tables.limits import PARQUET_RATIO, expansion_limit, too_large
+from preceptor.core.tables.table import Table
+
+
+def read_parquet(path: Path, decimal: str | None = None) -> Table:
+    try:
+        metadata = pyarrow.parquet.read_metadata(path)
+    except (pa.ArrowException, OSError) as error:
+        raise damaged(path, error) from None
+    written = metadata.schema.to_arrow_schema().names
+    stored = dict(zip(column_names(str(path), written), written, strict=True))
+
+    def load(name: str) -> pa.ChunkedArray:
+        try:
+            with pyarrow.parquet.ParquetFile(path, metadata=metadata) as file:
+                return file.read([stored[name]], use_threads=False)[stored[name]]
+        except (pa.ArrowException, OSError) as error:
+            raise damaged(path, error) from None
+
+    return Table(str(path), list(stored), metadata.num_rows, load, lambda row: f"row {row + 1}", "", decimal)
+
+
+def check_expansion(path: Path) -> None:
+    left = expansion_limit(path, PARQUET_RATIO)
+    for size in _sizes(path):
+        if (left := left - size) < 0:
+            raise too_large(path, PARQUET_RATIO, "save it as CSV, or without compression and dictionaries")
+
+
+def _sizes(path: Path) -> Iterator[int]:
+    """First the sizes that the footer gives. Then the text, where a dictionary stores each repeat once."""
+    metadata = pyarrow.parquet.read_metadata(path)
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        for chunk in map(group.column, range(group.num_columns)):
+            yield max(chunk.total_uncompressed_size, 8 * chunk.num_values)
+    texts = [column.path for column in metadata.schema if column.physical_type == "BYTE_ARRAY"]
+    with pyarrow.parquet.ParquetFile(path, read_dictionary=texts) as file:
+        for batch in file.iter_batches(columns=texts, use_threads=False):
+            for column in batch.columns:
+                if pa.types.is_dictionary(column.type):
+                    yield pc.sum(pc.binary_length(column.dictionary).take(column.indices)).as_py() or 0

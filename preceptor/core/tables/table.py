@@ -1,0 +1,237 @@
+"""A table from a user's file. A column is parsed only when asked for, as the kind that the caller needs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from preceptor.core.columns import LARGEST_NUMBER, Kind
+from preceptor.core.errors import InvalidInput, some
+from preceptor.core.tables import numbers, times
+from preceptor.core.tables.cells import as_text, column_names, holds_numbers, stripped, without_missing
+from preceptor.core.tables.options import ReadOptions
+from preceptor.core.tables.spelling import (
+    FLAGS,
+    NO_LABEL,
+    NO_VALUE,
+    ROUNDED_ID,
+    ROUNDED_ID_REASON,
+    plain,
+    spelled_like,
+)
+
+SAMPLE_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class Table:
+    """Methods take a column by any spelling that `find` accepts, and give one value for each row."""
+
+    source: str
+    columns: list[str]
+    rows: int
+    load: Callable[[str], pa.ChunkedArray]
+    place: Callable[[int], str]  # a row's place in the file, such as "line 12"
+    separator: str = ""
+    decimal: str | None = None  # the decimal mark, if the user named it
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def get(self, name: str) -> str | None:
+        """The column that `name` means, whatever its letter case, spaces and underscores; or None."""
+        alike = [name] if name in self.columns else spelled_like(name, self.columns)
+        if len(alike) > 1:
+            raise InvalidInput(f"{self.source} has several columns like {name}: {some(alike)}; rename one")
+        return alike[0] if alike else None
+
+    def find(self, name: str) -> str:
+        if (column := self.get(name)) is None:
+            close = get_close_matches(name, self.columns, 1)
+            hint = f"did you mean {close[0]}?" if close else f"its columns are {some(self.columns, 20)}"
+            if self.separator and len(self.columns) == 1:
+                hint += "; if that is several, name their separator with --delimiter"
+            raise InvalidInput(f"{self.source} has no column {name}; {hint}")
+        return column
+
+    def refuse(self, name: str, wrong: np.ndarray | pd.Series, reason: str) -> None:
+        """Raise for the first row where `wrong` is true, if any, naming its line and its value."""
+        if wrong.any():
+            row = int(wrong.argmax())
+            value = self.strings(name).fillna("")[row]
+            cell = repr(value[:60]) if value else "an empty cell"
+            raise InvalidInput(f"{self.source}, {self.place(row)}, column {self.find(name)}: {cell} {reason}")
+
+    def parse(self, name: str, kind: Kind) -> pd.Series:
+        return {"text": self.text, "number": self.numbers, "flag": self.flags, "time": self.times}[kind](name)
+
+    def verbatim(self, name: str) -> pd.Series:
+        return pd.Series(as_text(self.load(self.find(name))), dtype="str")
+
+    def strings(self, name: str) -> pd.Series:
+        """Any column as text without stray spaces. Only an empty cell is missing."""
+        return stripped(self.load(self.find(name)), [""])
+
+    def ids(self, name: str) -> pd.Series:
+        """Text in which 007 and NA are ids. An id that was rounded like a number is refused."""
+        ids = self.strings(name)
+        self.refuse(name, ids.str.fullmatch(ROUNDED_ID), ROUNDED_ID_REASON)
+        return ids
+
+    def text(self, name: str) -> pd.Series:
+        """Text in which NA, null and their like are missing."""
+        return stripped(self.load(self.find(name)), NO_LABEL)
+
+    def words(self, name: str, known: Sequence[str] | None = None) -> pd.Series:
+        """Labels such as actions, each in one spelling: that of `known`, or else the commonest."""
+        cells = self.strings(name)
+        written = list(cells.value_counts().index)
+        spelling = {word: alike[0] for word in written if (alike := spelled_like(word, known or []))}
+        others = [word for word in written if word not in spelling and word.lower() not in NO_LABEL]
+        if known is not None:
+            self.refuse(name, cells.isin(others), f"is not one of {some(list(known))}")
+        commonest = {plain(word): word for word in reversed(others)}
+        return cells.map(spelling | {word: commonest[plain(word)] for word in others}).astype("str")
+
+    def flags(self, name: str) -> pd.Series:
+        column = self.load(self.find(name))
+        if pa.types.is_boolean(column.type):
+            return column.to_pandas(types_mapper=lambda _: pd.BooleanDtype())
+        cells = stripped(column, NO_VALUE)
+        values = cells.str.lower().map(FLAGS).astype("float64")
+        self.refuse(name, cells.notna() & values.isna(), "is neither true nor false (yes or no, 1 or 0)")
+        return values.astype("boolean")
+
+    def numbers(self, name: str, out_of: float = 1) -> pd.Series:
+        """Finite floats divided by `out_of`, NaN where missing. 85% is 0.85, and true is 1."""
+        values = self._floats(name, out_of)
+        reason = f"is infinite or too large (beyond {LARGEST_NUMBER:g}); correct it or leave the cell empty"
+        self.refuse(name, np.abs(values) > LARGEST_NUMBER, reason)
+        return pd.Series(values, copy=False)
+
+    def is_numeric(self, name: str) -> bool:
+        """Whether most of what a column holds is numbers, or all of it true and false."""
+        column = self.load(self.find(name))
+        if holds_numbers(column.type):
+            return True
+        if column.null_count < len(column) and len(column) > SAMPLE_ROWS:
+            column = column.drop_null()
+            column = column.filter(_spread(len(column)))
+        if numbers.parse_plain(as_text(column), ".") is not None:
+            return True
+        cells = stripped(column, NO_VALUE).dropna()
+        return bool(
+            cells.str.lower().isin(FLAGS).all() or numbers.is_number(numbers.bare(cells)).mean() >= 0.5
+        )
+
+    def times(self, name: str) -> pd.Series:
+        """UTC times, NaT where missing."""
+        column = self.load(self.find(name))
+        if pa.types.is_timestamp(column.type):
+            return pd.to_datetime(column.to_pandas(), utc=True).astype(times.TIME)
+        cells = stripped(column, NO_VALUE)
+        if self.is_numeric(name):
+            values = times.from_numbers(pd.Series(self._floats(name, 1)))
+        else:
+            turned, unsure = times.year_first(cells)
+            self.refuse(
+                name, unsure, "could have its day, month and year in another order; write dates as 2024-01-31"
+            )
+            values = times.from_text(turned)
+        self.refuse(name, cells.notna() & values.isna(), "is not a time; write it as 2024-01-31 14:05:00")
+        return values
+
+    def _floats(self, name: str, out_of: float) -> np.ndarray:
+        column = self.load(self.find(name))
+        if holds_numbers(column.type):
+            return column.cast(pa.float64(), safe=False).to_numpy() / out_of
+        for prepare in (as_text, without_missing):
+            if (quick := numbers.parse_plain(prepare(column), self._mark)) is not None:
+                return quick / out_of
+        codes, distinct = pd.factorize(stripped(column, NO_VALUE))
+        cells = pd.Series(distinct, dtype="str")
+        if (truth := cells.str.lower()).isin(FLAGS).all():
+            return np.append(truth.map(FLAGS).to_numpy(dtype=np.float64) / out_of, np.nan)[codes]
+        bare = numbers.bare(cells)
+        mark = self.decimal or next(iter(numbers.proven_marks(bare)), self._mark)
+        if mark is None:
+            unsure = np.append(bare.str.fullmatch(numbers.EITHER), False)[codes]
+            self.refuse(name, unsure, "could be a decimal or thousands; name the decimal mark with --decimal")
+        values = numbers.parse(bare, mark or ".") / np.where(cells.str.endswith("%"), 100, out_of)
+        reason = "is not a number" + (" with a decimal comma, like the rest" if mark == "," else "")
+        self.refuse(
+            name, np.append(np.isnan(values), False)[codes], f"{reason}; correct it or leave it empty"
+        )
+        return np.append(values, np.nan)[codes]
+
+    @cached_property
+    def _mark(self) -> str | None:
+        """The file's decimal mark, for a column whose own cells do not settle it."""
+        if self.decimal:
+            return self.decimal
+        texts = (
+            as_text(column[:SAMPLE_ROWS])
+            for column in map(self.load, self.columns)
+            if not holds_numbers(column.type)
+        )
+        cells = stripped(
+            pa.chunked_array([pa.concat_arrays(text.chunks) for text in texts if len(text)], pa.string()),
+            [""],
+        )
+        marks = numbers.proven_marks(cells)
+        if "." in marks and self.separator == ",":
+            return "."
+        if marks:
+            return marks[0] if len(marks) == 1 else None
+        commas = cells.str.fullmatch(numbers.EITHER) & cells.str.contains(",")
+        return None if self.separator == ";" or commas.any() else "."
+
+
+def table_of(
+    path: Path,
+    header: list[str],
+    read: Callable[[int], pa.ChunkedArray],
+    place: Callable[[int], str],
+    options: ReadOptions,
+    separator: str = "",
+) -> Table:
+    """Make a table without empty rows, and without columns that have neither a name nor a value."""
+    blank = _is_blank(read(0))
+    for number in range(1, len(header)):
+        if blank.any():
+            blank[blank] = _is_blank(read(number).filter(blank))
+    kept = np.flatnonzero(~blank)
+    columns = {
+        name: number
+        for number, name in enumerate(column_names(str(path), header))
+        if header[number].strip() or not _is_blank(read(number)).all()
+    }
+
+    @lru_cache(maxsize=1)
+    def load(name: str) -> pa.ChunkedArray:
+        column = read(columns[name])
+        return column.filter(~blank) if blank[: len(kept)].any() else column[: len(kept)]
+
+    return Table(
+        str(path), list(columns), len(kept), load, lambda row: place(kept[row]), separator, options.decimal
+    )
+
+
+@lru_cache(maxsize=1)
+def _spread(rows: int) -> pa.Array:
+    """Mark a sample that is spread evenly over the rows."""
+    sampled = np.zeros(rows, dtype=bool)
+    sampled[np.linspace(0, rows - 1, SAMPLE_ROWS).astype(int)] = True
+    return pa.array(sampled)
+
+
+def _is_blank(column: pa.ChunkedArray) -> np.ndarray:
+    if not pa.types.is_string(column.type):
+        return np.array(column.is_null(), dtype=bool)
+    return np.array(pc.equal(pc.utf8_trim_whitespace(column), "").fill_null(True), dtype=bool)

@@ -1,0 +1,78 @@
+"""Reads Excel and OpenDocument workbooks."""
+
+import pickle
+import subprocess
+import sys
+import zipfile
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from preceptor.core.errors import InvalidInput, some
+from preceptor.core.tables.cells import SPREADSHEET_EXACT, cell_text
+from preceptor.core.tables.header import SEARCHED_ROWS, find_header
+from preceptor.core.tables.limits import WORKBOOK_RATIO, expansion_limit, too_large
+from preceptor.core.tables.options import ReadOptions
+from preceptor.core.tables.table import Table, table_of
+
+ADVICE = "delete any stray cell far from the table, or save the sheet as CSV"
+
+
+def read_workbook(path: Path, expected: Sequence[str], options: ReadOptions) -> Table:
+    limit = expansion_limit(path, WORKBOOK_RATIO)
+    sheets = _open(path, limit, options.sheet or "")
+    if options.sheet and options.sheet not in sheets:
+        raise InvalidInput(f"{path} has no sheet {options.sheet}; its sheets are {some(list(sheets))}")
+    starts = {
+        name: [[cell_text(cell) or "" for cell in row] for row in rows[:SEARCHED_ROWS]]
+        for name, (rows, _) in sheets.items()
+        if rows
+    }
+    if not starts:
+        raise InvalidInput(f"{path} is empty")
+    found = {name: find_header(start, expected) for name, start in starts.items()}
+    most = max(hits for _, hits in found.values())
+    name, *others = (name for name, (_, hits) in found.items() if hits == most)
+    if most and others:
+        raise InvalidInput(
+            f"{path} has these columns in sheets {some([name, *others])}; name one with --sheet"
+        )
+    (rows, merges), (position, _) = sheets[name], found[name]
+    # A cell merged down several rows, such as a student's id, holds for each of them.
+    for (top, left), (bottom, _) in merges:
+        if position < top < len(rows) and left < len(rows[0]):
+            if (limit := limit - len(str(rows[top][left])) * (bottom - top)) < 0:
+                raise too_large(path, WORKBOOK_RATIO, ADVICE)
+            for row in rows[top + 1 : bottom + 1]:
+                row[left] = rows[top][left]
+    header, body = starts[name][position], rows[position + 1 :]
+    columns = [_column([row[number] for row in body]) for number in range(len(header))]
+    return table_of(
+        path, header, columns.__getitem__, lambda row: f"sheet {name}, row {position + row + 2}", options
+    )
+
+
+def _open(path: Path, limit: int, only: str) -> dict[str, tuple[list[list[Any]], list[Any]]]:
+    """Give each sheet's rows and merged ranges."""
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        if sum(part.file_size for part in archive.infolist()) > limit:
+            raise too_large(path, WORKBOOK_RATIO, ADVICE)
+    script = Path(__file__).with_name("workbook_process.py")
+    done = subprocess.run([sys.executable, "-P", script, path, str(limit), only], capture_output=True)
+    if not done.returncode:
+        return pickle.loads(done.stdout)
+    reason = done.stderr.decode(errors="replace").strip()
+    if done.returncode < 0 or "MemoryError" in reason or "limit exceeded" in reason:
+        raise too_large(path, WORKBOOK_RATIO, ADVICE)
+    raise OSError(reason.rpartition("\n")[2])
+
+
+def _column(cells: list[Any]) -> pa.ChunkedArray:
+    """Numbers stay numbers, unless one has more digits than a spreadsheet keeps."""
+    numeric = set(map(type, cells)) <= {int, float, type(None)}
+    if numeric and max(map(abs, filter(None, cells)), default=0) < SPREADSHEET_EXACT:
+        return pa.chunked_array([cells], pa.float64())
+    return pa.chunked_array([[cell_text(cell) for cell in cells]], pa.string())

@@ -1,0 +1,59 @@
+"""Writes a trained graph as ONNX, with the mask and exploration inside it."""
+
+import logging
+import warnings
+
+import torch
+from torch import Tensor, nn
+
+from preceptor.core.runtime import INPUTS, OUTPUTS
+from preceptor.core.tutor import Tutor
+from preceptor_training.algorithms.interface import CLOSED, Graph, masked_log_softmax
+
+
+class Served(nn.Module):
+    def __init__(self, graph: Graph, exploration: float) -> None:
+        super().__init__()
+        self.policy = graph  # torch.export reserves the name `graph`
+        self.exploration = exploration
+
+    def forward(
+        self,
+        features: Tensor,
+        memory: Tensor,
+        action: Tensor,
+        chooser: Tensor,
+        level: Tensor,
+        allowed: Tensor,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        logits, after, clusters = self.policy(features, memory, action, chooser, level, allowed)
+        # The floor keeps an open action above the closed ones, however little the graph thinks of it.
+        preferred = masked_log_softmax(logits.clamp(min=CLOSED / 1000), allowed).exp()
+        even = allowed.float() / allowed.float().sum(dim=1, keepdim=True)
+        return torch.lerp(preferred, even, self.exploration), after.clone(), clusters.clone()
+
+
+def to_onnx(graph: Graph, tutor: Tutor, exploration: float) -> bytes:
+    # An example of one row would fix the batch size at one.
+    example = (
+        torch.zeros(2, len(tutor.inputs)),
+        torch.zeros(2, graph.memory_size),
+        *(torch.zeros(2, dtype=torch.int64) for _ in range(3)),
+        torch.ones(2, len(tutor.action_names), dtype=torch.bool),
+    )
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        program = torch.onnx.export(
+            Served(graph, exploration).eval(),
+            example,
+            input_names=INPUTS,
+            output_names=OUTPUTS,
+            dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}] * len(INPUTS),
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    # The exporter notes source paths on each node; a bundle is shared, and is named by its content.
+    for part in (model.graph, *model.graph.node, *model.graph.value_info, *model.graph.input):
+        del part.metadata_props[:]
+    return model.SerializeToString()

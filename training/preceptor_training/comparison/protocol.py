@@ -1,0 +1,202 @@
+"""The EM-EDM paper's protocol: predict held-out demonstrations, by folds (Task 1) and by cohort (Task 2)."""
+
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import redirect_stderr
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+
+from preceptor.core.bundle import Bundle
+from preceptor.core.columns import LEVELS
+from preceptor.core.errors import InvalidInput, some
+from preceptor_training.algorithms.bundling import train
+from preceptor_training.algorithms.imitation.demonstrations import (
+    Demonstrations,
+    Rule,
+    imitated_rows,
+    select_demonstrations,
+)
+from preceptor_training.comparison.hindsight import look_back
+from preceptor_training.comparison.metrics import score
+from preceptor_training.data.dataset import Dataset
+from preceptor_training.data.overlap import found_in
+from preceptor_training.prediction import predict
+from preceptor_training.progress import say
+
+# The paper's seven, and the fair rival.
+METHODS = ("em-edm", "edm", "bc-history", "bc", "gail", "airl", "cql", "cql-t")
+REINFORCEMENT = ("cql", "cql-t")
+LEAKY = "em-edm, told later choices"
+EVEN = "log loss of an even draw"
+FOLDS, COHORTS = "Task 1", "Task 2"
+
+
+class Split(NamedTuple):
+    task: str
+    name: str
+    test: Dataset
+    cohort: str | None = None  # the only one to train on
+
+
+@dataclass(frozen=True)
+class Comparison:
+    shown: Demonstrations
+    scores: pd.DataFrame  # a row for each task, split, method and level
+    notes: list[str]
+
+
+def compare(
+    dataset: Dataset,
+    methods: Sequence[str] = METHODS,
+    *,
+    reinforcement: Dataset | None = None,
+    folds: int = 5,
+    cohorts: Sequence[str] = (),
+    demonstrations: Rule = "auto",
+    seed: int = 0,
+) -> Comparison:
+    """`reinforcement` is a second dataset for the reinforcement learners. Runs go through joblib."""
+    if unknown := [method for method in methods if method not in METHODS]:
+        raise InvalidInput(f"there is no method {some(unknown)}; choose from {', '.join(METHODS)}")
+    methods = [method for method in METHODS if method in methods]
+    shown = select_demonstrations(dataset, demonstrations)
+    notes: list[str] = []
+    splits = [*_by_fold(shown, folds, seed), *_by_cohort(shown, cohorts, notes)]
+    if reinforcement is not None:
+        if not set(methods) & set(REINFORCEMENT):
+            raise InvalidInput(
+                f"--rl-dataset is for {' and '.join(REINFORCEMENT)}, and --methods has neither"
+            )
+        reinforcement = _without(reinforcement, shown.dataset, notes)
+
+    def runs() -> Iterator[Any]:
+        for method in methods:
+            if method in REINFORCEMENT and reinforcement is not None:
+                yield delayed(_run)(method, reinforcement, splits, shown.choosers, seed)
+                continue
+            source = dataset if method in REINFORCEMENT else shown.dataset
+            for split in splits:
+                yield delayed(_run)(method, _training(source, split), [split], shown.choosers, seed)
+
+    say(shown.describe()[0])
+    say(f"Training {', '.join(methods)} on {len(splits)} splits")
+    records = [record for run in Parallel(batch_size=1)(runs()) for record in run]
+    table = pd.DataFrame(records).reindex(
+        columns=list(dict.fromkeys([*(k for r in records for k in r), "error"]))
+    )
+    failed = table.dropna(subset="error")
+    # A method is ranked on all of a task's folds or on none; a pair of cohorts stands by itself.
+    dropped = table["error"].notna() | (
+        (table["task"] == FOLDS)
+        & table["method"].str.partition(",")[0].isin(failed["method"][failed["task"] == FOLDS])
+    )
+    for (method, error), rows in failed.groupby(["method", "error"], sort=False):
+        places = rows["task"].where(rows["task"] == FOLDS, COHORTS + " from " + rows["split"]).unique()
+        notes.append(f"{method} is left out of {some(list(places))}: {error}.")
+    if dropped.all():
+        raise InvalidInput(f"no method could be trained: {failed['error'].iloc[0]}")
+    return Comparison(shown, table[~dropped].drop(columns="error").reset_index(drop=True), notes)
+
+
+def _run(
+    method: str, training: Dataset, splits: list[Split], choosers: np.ndarray, seed: int
+) -> list[dict[str, Any]]:
+    settings: dict[str, Any] = {} if method in REINFORCEMENT else {"demonstrations": "all"}
+    if method == "bc-history":
+        settings["history"] = True
+    try:
+        with redirect_stderr(io.StringIO()):  # the stages of runs side by side would be a jumble
+            bundle = train(method.removesuffix("-history"), [training], settings, seed).bundle
+    except InvalidInput as error:
+        return [{"task": s.task, "split": s.name, "method": method, "error": error.message} for s in splits]
+    say(f"Trained {method} for {some([split.name for split in splits])}")
+    students = training.episodes["student"].nunique()
+    return [
+        {"task": split.task, "split": split.name, "training students": students} | record
+        for split in splits
+        for record in _judge(method, bundle, split.test, choosers)
+    ]
+
+
+def _judge(method: str, bundle: Bundle, test: Dataset, choosers: np.ndarray) -> Iterator[dict[str, Any]]:
+    """Each level by itself: pooled, merely telling the levels' actions apart would count as skill."""
+    rows, decisions = imitated_rows(test, choosers), test.decisions
+    predictions, about = {method: predict(bundle, test).probabilities}, {}
+    if method == "em-edm":
+        about["clusters"] = bundle.manifest.results[test.tutor.name]["clusters"]
+        predictions[LEAKY] = predictions[method].copy()
+        if about["clusters"] > 1:
+            seen, policies, responsibilities = look_back(bundle, test)
+            mixed = np.einsum("rk,rka->ra", responsibilities, policies)
+            predictions[LEAKY][seen] = mixed / mixed.sum(axis=1, keepdims=True)
+    for name, probabilities in predictions.items():
+        for level in np.unique(decisions.level[rows]):
+            own = rows & (decisions.level == level)
+            scores = score(decisions.action[own], probabilities[own])
+            scores[EVEN] = float(np.log(decisions.allowed[own].sum(axis=1)).mean())
+            yield {"method": name, "level": LEVELS[level], "choices": int(own.sum())} | scores | about
+
+
+def _training(dataset: Dataset, split: Split) -> Dataset:
+    episodes = dataset.episodes
+    keep = ~episodes["student"].isin(split.test.episodes["student"])
+    return dataset.select(
+        (keep if split.cohort is None else keep & (episodes["cohort"] == split.cohort)).to_numpy()
+    )
+
+
+def _by_fold(shown: Demonstrations, count: int, seed: int) -> Iterator[Split]:
+    students = shown.dataset.episodes["student"]
+    if students.nunique() < max(count, 4):
+        raise InvalidInput(
+            f"{count} folds need {max(count, 4)} students who demonstrate, and there are {students.nunique()}"
+        )
+    folds = shown.dataset.folds(count, seed)
+    for fold in range(count):
+        yield Split(FOLDS, f"fold {fold + 1}", shown.dataset.select(folds == fold))
+
+
+def _by_cohort(shown: Demonstrations, order: Sequence[str], notes: list[str]) -> Iterator[Split]:
+    episodes = shown.dataset.episodes
+    starts = shown.dataset.table.groupby("cohort", sort=False)["at"].min()
+    if unknown := [cohort for cohort in order if cohort not in starts]:
+        raise InvalidInput(
+            f"no demonstration is of cohort {some(unknown)}; there are {some(list(starts.index)) or 'none'}"
+        )
+    if order and not len(order) == len(set(order)) > 1:
+        raise InvalidInput("--cohorts needs two cohorts or more, each named once")
+    if not order:
+        dated = starts.notna().all()
+        order = list(starts.sort_values(kind="stable").index if dated else starts.index)
+        if len(order) > 1 and not dated:
+            notes.append(
+                "Cohorts have no dates, so they are taken in the order of the rows; --cohorts sets another."
+            )
+    if len(order) < 2:
+        notes.append("Task 2 needs demonstrations from two cohorts, so it is left out.")
+    for earlier, later in pairwise(order):
+        test = shown.dataset.select((episodes["cohort"] == later).to_numpy())
+        yield Split(COHORTS, f"{earlier} to {later}", test, earlier)
+
+
+def _without(second: Dataset, tested: Dataset, notes: list[str]) -> Dataset:
+    """The second dataset, less anyone who is tested, whether known by id or by the content of an episode."""
+    tested.tutor.check_provides(second.tutor, "the second dataset")
+    students = second.episodes["student"]
+    known = students.isin(tested.episodes["student"]) | found_in(tested, second)
+    kept = ~students.isin(students[known])
+    if not kept.any():
+        raise InvalidInput("the second dataset has no student who is not among the demonstrations")
+    notes.append(
+        f"The reinforcement learners trained once, on {students[kept].nunique():,} students of the second "
+        f"dataset; {students[~kept].nunique():,} more were left out for sharing an id or an episode with a "
+        "demonstration."
+    )
+    return replace(
+        second.select(kept.to_numpy()), tutor=second.tutor.model_copy(update={"name": tested.tutor.name})
+    )

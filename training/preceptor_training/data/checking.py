@@ -1,0 +1,143 @@
+"""Turns a typed table in the dataset format into a `Dataset`, or says what is wrong with it."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from preceptor.core.columns import (
+    ALLOWED_SEPARATOR,
+    CHOOSERS,
+    COLUMNS,
+    LARGEST_NUMBER,
+    LEVELS,
+    NAMED_POSTTEST,
+    NONE,
+    PROBLEM,
+    STEP,
+    kind_of,
+)
+from preceptor.core.errors import InvalidInput, some
+from preceptor.core.fold import Decisions, policy_inputs
+from preceptor.core.tutor import Tutor
+from preceptor_training.data.dataset import Dataset
+
+DTYPES = {"text": "str", "number": "float64", "flag": "boolean", "time": "datetime64[us, UTC]"}
+DEFAULTS = {"level": "problem", "chosen_by": "tutor", "episode": "", "allowed": ""}
+COLUMNS_AT_ONCE = 16  # a cache line of the matrix
+
+
+Place = Callable[[int], str]
+
+
+def make_dataset(
+    tutor: Tutor,
+    table: pd.DataFrame,
+    features: np.ndarray | None = None,
+    place: Place = lambda row: f"row {row + 1}",
+) -> Dataset:
+    """The features are the table's own columns, unless they are given as a matrix in the tutor's order."""
+    needed = ["student", "action", *(tutor.features if features is None else ())]
+    if missing := [column for column in needed if column not in table]:
+        raise InvalidInput(f"the table has no column for {some(missing)}")
+    if features is None:
+        features = feature_matrix(tutor, len(table), table.__getitem__, place)
+    # One pass over the whole matrix is far quicker than one down each column, which only names the fault.
+    elif (
+        features.size
+        and max(np.fmax.reduce(features, None), -np.fmin.reduce(features, None)) > LARGEST_NUMBER
+    ):
+        for name, column in zip(tutor.features, features.T, strict=True):
+            _check_range(name, column, -LARGEST_NUMBER, LARGEST_NUMBER, place)
+    table = _typed(table, place)
+
+    episode = table.groupby(["student", "episode"], sort=False).ngroup().to_numpy(dtype=np.int64)
+    level = _positions(table["level"], LEVELS, place)
+    action = _positions(table["action"], tutor.action_names, place)
+    allowed = _allowed(tutor, table, episode, level, action, place)
+    inputs = policy_inputs(features, table["pretest"].groupby(episode).transform("last").to_numpy())
+    chooser = _positions(table["chosen_by"], CHOOSERS, place)
+    return Dataset(tutor, table, Decisions(episode, inputs, level, allowed, action, chooser))
+
+
+def feature_matrix(tutor: Tutor, rows: int, read: Callable[[str], pd.Series], place: Place) -> np.ndarray:
+    """Filled a few columns at a time, so that no float64 copy of the whole is ever made."""
+    matrix = np.empty((rows, len(tutor.features)), dtype=np.float32)
+    for start in range(0, len(tutor.features), COLUMNS_AT_ONCE):
+        block = []
+        for name in tutor.features[start : start + COLUMNS_AT_ONCE]:
+            values = read(name).to_numpy(dtype=np.float64, na_value=np.nan)
+            _check_range(name, values, -LARGEST_NUMBER, LARGEST_NUMBER, place)
+            block.append(values.astype(np.float32))
+        matrix[:, start : start + COLUMNS_AT_ONCE] = np.array(block).T
+    return matrix
+
+
+def empty_dataset(tutor: Tutor) -> Dataset:
+    return make_dataset(tutor, pd.DataFrame(columns=["student", "action", *tutor.features]))
+
+
+def _typed(table: pd.DataFrame, place: Place) -> pd.DataFrame:
+    columns = [*COLUMNS, *(column for column in table if column.startswith(NAMED_POSTTEST))]
+    table = table.reset_index(drop=True)
+    absent = pd.Series(None, index=table.index, dtype=object)
+    typed = pd.DataFrame({c: table.get(c, absent).astype(DTYPES[kind_of(c) or "number"]) for c in columns})
+    in_progress = typed["episode_in_progress"].fillna(False).astype(bool)
+    finished = typed["finished"].fillna(~in_progress).astype(bool)
+    typed = typed.fillna(DEFAULTS).assign(finished=finished, episode_in_progress=in_progress & ~finished)
+    for column in ("student", "action"):
+        if (empty := typed[column].isna()).any():
+            raise InvalidInput(f"{place(int(empty.argmax()))} has no {column}")
+    for column in columns:
+        if column.startswith(("pretest", "posttest", "probability")):
+            _check_range(column, typed[column].to_numpy(), 0, 1, place)
+        elif kind_of(column) == "number":
+            _check_range(column, typed[column].to_numpy(), -LARGEST_NUMBER, LARGEST_NUMBER, place)
+    return typed
+
+
+def _check_range(name: str, values: np.ndarray, low: float, high: float, place: Place) -> None:
+    if (outside := (values < low) | (values > high)).any():
+        row = int(outside.argmax())
+        raise InvalidInput(f"{place(row)}, column {name}: {values[row]:g} is outside {low:g} to {high:g}")
+
+
+def _positions(column: pd.Series, words: Sequence[str], place: Place) -> np.ndarray:
+    positions = pd.Index(words).get_indexer(column).astype(np.int64)
+    if (unknown := positions < 0).any():
+        row = int(unknown.argmax())
+        raise InvalidInput(
+            f"{place(row)}, column {column.name}: {column.iloc[row]!r} is not one of {some(list(words))}"
+        )
+    return positions
+
+
+def _allowed(
+    tutor: Tutor,
+    table: pd.DataFrame,
+    episode: np.ndarray,
+    level: np.ndarray,
+    action: np.ndarray,
+    place: Place,
+) -> np.ndarray:
+    """A row's own `allowed`, or else all that the tutor permits under the episode's last problem action."""
+    under = pd.Series(np.where(level == PROBLEM, action, np.nan)).groupby(episode).ffill()
+    permitted = tutor.open_actions(level, under.fillna(NONE).to_numpy(dtype=np.int64))
+    codes, spellings = pd.factorize(table["allowed"])
+    lists: list[list[str]] = [spelling.split(ALLOWED_SEPARATOR) if spelling else [] for spelling in spellings]
+    if unknown := sorted({name for names in lists for name in names} - set(tutor.action_names)):
+        raise InvalidInput(f"column allowed names actions that tutor {tutor.name} lacks: {some(unknown)}")
+    listed = np.array([tutor.mask(names) for names in lists], dtype=bool).reshape(-1, permitted.shape[1])[
+        codes
+    ]
+    # A step that lists its actions stands by itself: its problem's own row may never have been logged.
+    listed &= np.where((level == STEP)[:, None], tutor.mask(tutor.step_actions), permitted)
+    allowed = np.where((table["allowed"] != "").to_numpy()[:, None], listed, permitted)
+    if (closed := ~allowed[np.arange(len(action)), action]).any():
+        row = int(closed.argmax())
+        open_ = [name for name, is_open in zip(tutor.action_names, allowed[row], strict=True) if is_open]
+        raise InvalidInput(
+            f"{place(row)}: the action {table['action'][row]} was not open at {table['level'][row]} level, "
+            f"which there allows {some(open_) or 'nothing'}"
+        )
+    return allowed

@@ -1,0 +1,69 @@
+"""Finds episodes that a bundle or another dataset already has, by their content, whatever their ids."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import permutations
+
+import numpy as np
+
+from preceptor.core.bundle import Bundle
+from preceptor_training.data.dataset import Dataset, content_hash, digest
+
+BEYOND_CHANCE = 3
+
+
+def seen_by(bundle: Bundle, dataset: Dataset) -> np.ndarray:
+    """A mask over the dataset's episodes, judged on the features that the bundle had."""
+    entry = bundle.entry(dataset.tutor.name)
+    return seen_episodes(entry.episodes, dataset.episode_marks(set(entry.definition.features)))
+
+
+def found_in(other: Dataset, dataset: Dataset) -> np.ndarray:
+    """A mask over the dataset's episodes: those of which `other` has the whole or the beginning."""
+    theirs, ours = _comparable(other, dataset)
+    return seen_episodes(list(map(content_hash, theirs)), ours)
+
+
+def without_copies(datasets: Sequence[Dataset]) -> list[Dataset]:
+    """Each episode once, in its longest form, and then from the fullest dataset: exports overlap."""
+    kept = list(datasets)
+    fullness = [(len(one.tutor.features), len(one), one.episodes["reward"].count()) for one in kept]
+    for one, other in permutations(sorted(range(len(kept)), key=fullness.__getitem__), 2):
+        own, theirs = _comparable(kept[one], kept[other])
+        hashes, lengths = list(map(content_hash, own)), set(map(len, own))
+        again = np.flatnonzero(seen_episodes(hashes, theirs, cautious=False))
+        beginnings = {content_hash(theirs[episode][:length]) for episode in again for length in lengths}
+        kept[one] = kept[one].select(np.array([text not in beginnings for text in hashes], dtype=bool))
+    return kept
+
+
+def _comparable(*datasets: Dataset) -> list[list[np.ndarray]]:
+    shared = set.intersection(*(set(dataset.tutor.features) for dataset in datasets))
+    return [dataset.episode_marks(shared) for dataset in datasets]
+
+
+def seen_episodes(hashes: list[str], marks: list[np.ndarray], *, cautious: bool = True) -> np.ndarray:
+    """A mask over `marks`. An episode may have grown since training, so a hash may match its beginning.
+
+    Strangers can match too: a student who left after one problem looks like half of any class. So the
+    matches of one length count if there are far more than chance gives, or, if `cautious`, when
+    every hash is accounted for.
+    """
+    by_length: defaultdict[int, Counter[str]] = defaultdict(Counter)
+    for text in hashes:
+        count, _, content = text.partition("-")
+        by_length[int(count)][content] += 1
+    matched, telling = np.zeros((2, len(marks)), dtype=bool)
+    shortest_first = sorted(range(len(marks)), key=lambda episode: len(marks[episode]))
+    for length, wanted in sorted(by_length.items(), reverse=True):
+        starts = {e: digest(marks[e][:length]) for e in shortest_first if len(marks[e]) >= length}
+        alike = sum(count * (count - 1) for count in Counter(starts.values()).values())
+        by_chance = wanted.total() * alike / max(len(starts) - 1, 1)
+        found = []
+        for episode, content in starts.items():
+            if wanted[content] and not matched[episode]:
+                wanted[content] -= 1
+                found.append(episode)
+        matched[found] = True
+        telling[found] = len(found) > BEYOND_CHANCE * by_chance
+    return matched if cautious and matched.sum() == len(hashes) else telling

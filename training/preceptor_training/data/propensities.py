@@ -1,0 +1,122 @@
+"""The logging policy's probability of every action on every row: as logged, or else estimated.
+
+An estimate for a row comes from models that never saw its student.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.base import ClassifierMixin, clone
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import OneHotEncoder
+
+from preceptor_training.data.dataset import Dataset
+
+FOLDS = 4
+FITTING_ROWS = 12_000
+FEWEST_ROWS = 60  # below this, only the actions' frequencies are estimated
+FLOOR = 1e-3
+SMALLEST_LOGGED = 1e-12  # so that no importance ratio overflows
+ROUNDING = 0.006  # a logged 0.33 is an even draw among three
+
+
+class Propensities(NamedTuple):
+    probabilities: np.ndarray  # [rows, actions]; a row sums to one over its open actions
+    estimated: np.ndarray  # the free rows whose own action had no logged probability
+
+
+def logging_probabilities(dataset: Dataset, seed: int = 0) -> Propensities:
+    return with_logged(dataset, expected_probabilities(dataset, seed))
+
+
+def expected_probabilities(dataset: Dataset, seed: int = 0) -> np.ndarray:
+    """Probabilities that do not depend on the action drawn: as logged if that tells all, else estimated."""
+    rows = dataset.decisions
+    probabilities = rows.allowed / rows.allowed.sum(axis=1, keepdims=True)
+    logged = dataset.table["probability"].to_numpy()
+    even = np.abs(logged - probabilities.max(axis=1, initial=0)) < ROUNDING
+    settled = ~dataset.free | ((logged > 0) & (rows.allowed.sum(axis=1) == 2)) | (logged == 1)
+    for level in np.unique(rows.level[~settled]):
+        here = dataset.free & (rows.level == level)
+        if not even[here].all():
+            probabilities[here] = _estimate(dataset, np.flatnonzero(here), seed)
+    return np.where(settled[:, None], with_logged(dataset, probabilities).probabilities, probabilities)
+
+
+def with_logged(dataset: Dataset, expected: np.ndarray) -> Propensities:
+    """A log holds the taken action's probability alone; the others share the rest as in `expected`."""
+    rows, logged = dataset.decisions, dataset.table["probability"].to_numpy()
+    known = dataset.free & (logged > 0)
+    taken = np.eye(rows.allowed.shape[1], dtype=bool)[rows.action[known]]
+    others, chance = np.where(taken, 0, expected[known]), logged[known, None].clip(SMALLEST_LOGGED)
+    others /= others.sum(axis=1, keepdims=True).clip(1e-300)
+    probabilities = expected.copy()
+    probabilities[known] = np.where(taken, chance, (1 - chance) * others)
+    return Propensities(probabilities, dataset.free & ~known)
+
+
+def _estimate(dataset: Dataset, here: np.ndarray, seed: int) -> np.ndarray:
+    """Ever richer models, each kept only if held-out students clearly prefer it to the best before it."""
+    rows = dataset.decisions[here]
+    folds = dataset.folds(FOLDS, seed)[rows.episode]
+    rng = np.random.default_rng(seed)
+
+    def held_out(predict: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
+        chances = np.ones(rows.allowed.shape)
+        for fold in np.unique(folds):
+            fitting = rng.permutation(np.flatnonzero(folds != fold))[:FITTING_ROWS]
+            chances[folds == fold] = predict(fitting, folds == fold)
+        chances = np.where(rows.allowed, np.maximum(chances, FLOOR), 0)
+        return chances / chances.sum(axis=1, keepdims=True)
+
+    def frequencies(fitting: np.ndarray, _: np.ndarray) -> np.ndarray:
+        counts = np.bincount(rows.action[fitting], minlength=rows.allowed.shape[1])
+        return (counts + 0.5) / (rows.allowed[fitting].sum(axis=0) + 1)
+
+    def fitted(model: ClassifierMixin, inputs: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        def predict(fitting: np.ndarray, held: np.ndarray) -> np.ndarray:
+            if len(fitting) < FEWEST_ROWS or len(np.unique(rows.action[fitting])) < 2:
+                return frequencies(fitting, held)
+            fit = clone(model).fit(inputs[fitting], rows.action[fitting])
+            chances = np.zeros((held.sum(), rows.allowed.shape[1]))
+            chances[:, fit.classes_] = fit.predict_proba(inputs[held])
+            return chances
+
+        return predict
+
+    context = _context(dataset, here)
+    ranks = pd.DataFrame(rows.inputs).rank(pct=True).fillna(0.5).to_numpy(dtype=np.float32) - 0.5
+    everything = np.hstack([context, ranks])
+    trees = HistGradientBoostingClassifier(
+        learning_rate=0.25, max_iter=25, max_depth=3, max_bins=63, l2_regularization=10, early_stopping=False
+    )
+    candidates = [
+        frequencies,
+        fitted(LogisticRegression(C=10, tol=1e-3, max_iter=1000), context),
+        fitted(LogisticRegression(C=0.3, tol=1e-3, max_iter=1000), everything),
+        fitted(trees, everything),
+    ]
+    best = rows.allowed / rows.allowed.sum(axis=1, keepdims=True)
+    for chances in map(held_out, candidates):
+        gains = np.log(chances[np.arange(len(rows)), rows.action] / best[np.arange(len(rows)), rows.action])
+        by_episode = np.bincount(rows.episode, gains)[np.unique(rows.episode)]
+        if by_episode.sum() > by_episode.std() * np.sqrt(len(by_episode)):
+            best = chances
+    return best
+
+
+def _context(dataset: Dataset, here: np.ndarray) -> np.ndarray:
+    """What a chooser may go by besides the features: the problem, its own name, and earlier choices."""
+    rows = dataset.decisions
+    names = dataset.table[["problem", "chosen_by", "policy", "condition", "cohort"]].fillna("")
+    groups = [rows.episode, rows.level]
+    previous = pd.Series(rows.action).groupby(groups).shift(fill_value=-1)
+    encoder = OneHotEncoder(sparse_output=False, max_categories=100, dtype=np.float32)
+    taken = pd.DataFrame(np.eye(rows.allowed.shape[1])[rows.action])
+    earlier = (taken.groupby(groups).cumsum() - taken).to_numpy()[here]
+    shares = earlier / (earlier.sum(axis=1, keepdims=True) + 1)
+    marks = encoder.fit_transform(names.assign(previous=previous).iloc[here])
+    return np.hstack([marks, rows.allowed[here], shares], dtype=np.float32)

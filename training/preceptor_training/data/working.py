@@ -1,0 +1,26 @@
+"""Tells students who are still working from those who left without a word."""
+
+import numpy as np
+
+from preceptor_training.data.dataset import Dataset
+
+STRAGGLERS = 0.15  # with no greater share of its students still at work, a class may be over
+USUAL = 0.95  # the share of finishers whose pauses count as usual
+
+
+def still_working(dataset: Dataset) -> np.ndarray:
+    """A mask over the episodes: those in progress, whose outcome is not yet known.
+
+    Once they are only stragglers, any who have been silent for longer than finishers ever pause have left.
+    Otherwise a class that has just ended would seem to have lost nobody.
+    """
+    working = dataset.episodes["episode_in_progress"].to_numpy()
+    if not working.any() or np.average(working, weights=dataset.weights) > STRAGGLERS:
+        return working
+    at, episode = dataset.table["at"], dataset.decisions.episode
+    pauses = at.groupby(episode).diff().groupby(episode).max()
+    last = at.groupby(episode).max()
+    # The class's present is not its latest time, since one student's clock may be wrong.
+    silence = last.groupby(dataset.students).max().quantile(USUAL, interpolation="lower") - last
+    usual = pauses.where(dataset.episodes["finished"]).groupby(dataset.students).max().quantile(USUAL)
+    return working & ~(silence > usual).to_numpy()

@@ -1,0 +1,68 @@
+"""The result of an evaluation. Rewards are in the tutor's own units."""
+
+from pydantic import BaseModel, Field
+
+from preceptor_training.evaluation.evidence import Doubt, Verdict
+
+
+class Estimate(BaseModel):
+    gain: float
+    low: float
+    high: float
+
+
+class ActionShare(BaseModel):
+    level: str
+    action: str
+    policy: float
+    baseline: float
+
+
+class Diagnostics(BaseModel):
+    students: int
+    students_left_out: int = Field(description="Those whom either bundle saw in training")
+    ids_reused: int = Field(description="Ids that training had too, but that mean other people here")
+    episodes: int
+    decisions: int = Field(description="Those that left a choice")
+    decisions_left_out: int = Field(description="Those that a student had beyond a busy classmate's number")
+    rewards_winsorised: int = Field(description="Episodes whose reward lay far outside all the others'")
+    lowest_value: float | None = Field(description="The least that a policy could be worth")
+    highest_value: float | None = Field(description="The most that a policy could be worth")
+    completion: float = Field(description="The share of episodes with a whole reward")
+    still_working: int = Field(description="Episodes in progress, whose reward is not yet known")
+    reward_sd: float
+    estimated_probabilities: float = Field(description="The share of decisions with none logged")
+    contradiction: str | None = Field(description="How the log contradicts its own probabilities")
+    self_selected: float = Field(description="The share of decisions that students made themselves")
+    untried: float = Field(description="The share of the policy's choices that the log never tried")
+    drift: float = Field(description="The share of choices that would be others in use than on the log")
+    disagreement: float = Field(description="The share of decisions where policy and baseline would differ")
+    effective_sample_size: float = Field(
+        description="Students, under whole importance weights; of two, the lesser"
+    )
+    importance_sampling_value: float | None
+    importance_sampling_baseline_value: float | None
+    gain_if_leavers_did_badly: Estimate | None
+    completion_gain: Estimate | None = Field(description="Always with a 95% interval")
+    problem_level_gain: Estimate | None = Field(description="With the steps left as the log has them")
+    actions: list[ActionShare]
+
+
+class Evaluation(BaseModel):
+    value: float
+    baseline_value: float
+    gain: float
+    gain_low: float
+    gain_high: float
+    verdict: Verdict
+    withheld: list[Doubt] = Field(description="Why no verdict is given, whatever the interval")
+    students_needed: int | None = Field(description="In all, if inconclusive and more of this log would help")
+    study_students_needed: int | None = Field(description="If inconclusive, for a study of the two instead")
+    alpha: float
+    tutor: str
+    reward: str
+    policy: str
+    baseline: str | None = Field(description="The rival's version; null for the logging policy")
+    summary: str = ""
+    notes: list[str] = Field([], description="The diagnostics in plain words")
+    diagnostics: Diagnostics

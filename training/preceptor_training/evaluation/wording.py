@@ -1,0 +1,146 @@
+"""An evaluation in plain words."""
+
+from preceptor_training.evaluation.evidence import FEWEST_TO_JUDGE
+from preceptor_training.evaluation.intervals import HARMLESS_DRIFT
+from preceptor_training.evaluation.ratios import FEWEST_EFFECTIVE
+from preceptor_training.evaluation.result import Estimate, Evaluation
+from preceptor_training.reports.report import cell
+
+UNITS = {"nlg": "NLG", "learning_efficiency": "score gained per hour", "logged": "logged reward per episode"}
+
+
+def level(alpha: float) -> str:
+    return f"{100 * (1 - alpha):.6g}%"
+
+
+def summary(result: Evaluation) -> str:
+    baseline = result.baseline or "the logging policy"
+    finding = {
+        "better": f"Better: {result.policy} beats {baseline}.",
+        "worse": f"Worse: {result.policy} falls short of {baseline}.",
+        "inconclusive": f"Inconclusive: this log cannot tell whether {result.policy} beats {baseline}.",
+    }[result.verdict]
+    gain = Estimate(gain=result.gain, low=result.gain_low, high=result.gain_high)
+    return (
+        f"{finding} In {UNITS[result.reward]}, its value is {cell(result.value)} against "
+        f"{cell(result.baseline_value)}: a gain of {_range(gain, result.alpha)}."
+    )
+
+
+def notes(result: Evaluation) -> list[str]:
+    """What stands in the way of a verdict comes first."""
+    facts = result.diagnostics
+    withheld = {
+        "few_students": f"No verdict is given on fewer than {FEWEST_TO_JUDGE} students with a reward.",
+        "untried": (
+            f"No verdict is given, because {facts.untried:.0%} of the choices that set the two apart were "
+            "never or hardly ever tried in this log, and more of the same log will not help. Log a class "
+            "under a policy that explores, or run a study. If the tutor forces some problems, say so in "
+            "the allowed column."
+        ),
+        "self_selected": (
+            f"No verdict is given, because students made {facts.self_selected:.0%} of the choices "
+            "themselves, for reasons that the features may not show. Log a class whose actions are drawn "
+            "at random."
+        ),
+        "wrong_probabilities": (
+            f"No verdict is given, because the log contradicts its probabilities: {facts.contradiction}. "
+            "The estimate and its interval rest on them, so trust neither. Each row must hold the chance, at "
+            "that moment, of the action that was taken, and no row may be dropped for its action or result. "
+            "If the true chances are lost, import the log without its probability column, and they will be "
+            "estimated."
+        ),
+        "estimators_disagree": (
+            "No verdict is given, because the estimate and importance sampling differ by more than their "
+            "noise, so the model of the reward or the probabilities are wrong. A study can settle it."
+        ),
+        "completion": "Fewer students would finish under this policy, so it is not called better.",
+    }
+    lines = [withheld[doubt] for doubt in result.withheld]
+    if facts.still_working:
+        lines.append(
+            f"{facts.still_working:,} episodes are still in progress. The interval allows for their ending "
+            "badly, so it will be narrower on an export taken when they are over."
+        )
+    if result.study_students_needed:
+        larger = (
+            f"a log like this of about {needed:,} students, or " if (needed := result.students_needed) else ""
+        )
+        lines.append(
+            f"To settle it four times in five would take {larger}a study that divides about "
+            f"{result.study_students_needed:,} students between the two. That plans for a gain of this "
+            "estimate's size, less what may be noise, and of at least a tenth of a standard deviation."
+        )
+    if facts.disagreement < 0.001:
+        lines.append("The policy acts as the baseline does, so there is no difference to find.")
+    else:
+        lines.append(
+            f"The policy would choose otherwise than the baseline in {facts.disagreement:.0%} of decisions."
+        )
+    lines.append(
+        f"The evidence is {facts.decisions:,} decisions for {facts.students:,} students, whose reward has a "
+        f"standard deviation of {cell(facts.reward_sd)}."
+    )
+    if facts.students_left_out:
+        lines.append(f"Another {facts.students_left_out:,} students were seen in training, and are left out.")
+    if facts.ids_reused:
+        lines.append(
+            f"{facts.ids_reused:,} ids were in training too, and are taken to be other people's, as when two "
+            "classes are both numbered from 1. If they are the same students, pass --ids same."
+        )
+    if facts.decisions_left_out:
+        lines.append(
+            f"Another {facts.decisions_left_out:,} decisions are left out, so that students with far more "
+            "than their classmates do not outweigh them."
+        )
+    if facts.rewards_winsorised:
+        lines.append(
+            f"The reward of {facts.rewards_winsorised:,} of the episodes lay far outside the other students' "
+            "range, and is pulled in towards it."
+        )
+    if facts.estimated_probabilities:
+        lines.append(
+            f"{facts.estimated_probabilities:.0%} of the decisions have no logged probability, so it was "
+            "estimated. This is sound only if the chooser went by nothing but chance and what the log "
+            "holds."
+        )
+    if "untried" not in result.withheld and facts.untried >= 0.001:
+        lines.append(
+            f"The log never tried {facts.untried:.1%} of the policy's choices; the interval is wider for it."
+        )
+    if facts.drift > HARMLESS_DRIFT:
+        lines.append(
+            f"In use, about {facts.drift:.0%} of the choices would be others than on this log, because "
+            "earlier choices change the features that later ones go by. Check that a rule cannot get stuck "
+            "on a feature that only another action updates. The interval allows for this."
+        )
+    if facts.completion_gain and facts.gain_if_leavers_did_badly:
+        lines.append(
+            f"{1 - facts.completion:.1%} of episodes have no whole reward, so finishers are weighted to "
+            "stand for all who started. The interval also covers the case that leavers did as badly as the "
+            f"weakest finishers, where the gain is {cell(facts.gain_if_leavers_did_badly.gain)}. The share "
+            f"who finish would change by {_range(facts.completion_gain, 0.05)}."
+        )
+    if facts.problem_level_gain:
+        lines.append(
+            "Step-level choices are many and share one reward, so they widen the interval. With the steps "
+            f"left as the log has them, the gain is {_range(facts.problem_level_gain, result.alpha)}."
+        )
+    sample = (
+        f"The effective sample size under whole importance weights is {cell(facts.effective_sample_size)}"
+    )
+    if facts.effective_sample_size >= FEWEST_EFFECTIVE:
+        lines.append(
+            f"{sample}; as a check, they give the policy a value of {cell(facts.importance_sampling_value)} "
+            f"against {cell(facts.importance_sampling_baseline_value)}."
+        )
+    else:
+        lines.append(
+            f"{sample}, too small for a check. The estimate adds up the measured effects of single "
+            "decisions, and leans on a model for how they combine. A classroom study can confirm it."
+        )
+    return lines
+
+
+def _range(estimate: Estimate, alpha: float) -> str:
+    return f"{cell(estimate.gain)} ({level(alpha)} interval {cell(estimate.low)} to {cell(estimate.high)})"

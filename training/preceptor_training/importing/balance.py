@@ -1,0 +1,102 @@
+"""Tests whether a column differs between the actions by more than chance."""
+
+from collections.abc import Iterator
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from preceptor_training.data.dataset import Dataset
+from preceptor_training.importing.ranks import FEWEST_ROWS, changes, rank_scores
+
+FALSE_ALARM = 0.005  # for all of a table's tests together (Bonferroni)
+MOST_ACTIONS = 8
+TRACE_SHARE, STRAY_SHARE = 0.2, 0.02  # real logs have a few faulty rows
+
+
+class Contrast(NamedTuple):
+    """One action against the others that were open, on some of the sampled rows."""
+
+    action: str
+    rows: np.ndarray
+    taken: np.ndarray
+    chance: np.ndarray  # of the action: logged, or else its share of these rows
+    logged: bool
+
+
+class Balance:
+    """Score tests of covariate balance: nothing known beforehand predicts an action less its probability."""
+
+    def __init__(self, dataset: Dataset, rows: np.ndarray, columns: int) -> None:
+        self._episode = dataset.decisions.episode[rows]
+        self._student = dataset.students[self._episode]
+        self._contrasts = list(_contrasts(dataset, rows))
+        views = 3 if len(np.unique(self._episode)) < len(rows) else 2
+        self.critical = -NormalDist().inv_cdf(
+            FALSE_ALARM / 2 / max(views * columns * len(self._contrasts), 1)
+        )
+
+    def worst(self, values: np.ndarray) -> tuple[Contrast | None, float]:
+        """The contrast in which a column, its change or its being empty is most out of balance, and its z."""
+        views = (values, np.isnan(values), changes(values, self._episode))
+        tests = [
+            (one, self._z(rank_scores(view[one.rows]), one)) for one in self._contrasts for view in views
+        ]
+        return max(tests, key=lambda test: test[1], default=(None, 0.0))
+
+    def trace(self, values: np.ndarray, contrast: Contrast) -> str | None:
+        """Describe a column that is all but idle on one side of a contrast, and often active on the other."""
+        own, change = values[contrast.rows], changes(values, self._episode)[contrast.rows]
+        filled, everywhere = np.nan_to_num(own), np.ones(len(own), dtype=bool)
+        for side, word in ((contrast.taken, "is"), (~contrast.taken, "is not")):
+            usual = np.median(filled[~side])
+            signs = {
+                "is filled in": (~np.isnan(own), everywhere),
+                f"is other than {usual:g}": (filled != usual, everywhere),
+                "changes": (change != 0, ~np.isnan(change)),
+            }
+            for verb, (active, known) in signs.items():
+                here, there = active[known & side], active[known & ~side]
+                quiet = len(there) >= FEWEST_ROWS and there.mean() <= STRAY_SHARE
+                if quiet and here.sum() > TRACE_SHARE * len(here):
+                    return f"{verb} only where the action {word} {contrast.action}"
+        return None
+
+    def given(self, reward: np.ndarray, values: np.ndarray, contrast: Contrast) -> float:
+        """The z that is left once the reward is regressed out of a column. An echo of it has none left."""
+        own, reward = rank_scores(values[contrast.rows]), rank_scores(reward[contrast.rows])
+        return self._z(own - reward * (own @ reward) / max(reward @ reward, 1), contrast)
+
+    def _z(self, scores: np.ndarray, contrast: Contrast) -> float:
+        """The largest of three variances keeps it sound for rare actions and for arms given to students."""
+        terms = scores * (contrast.taken - contrast.chance)
+        variance = max(
+            np.square(terms).sum(),
+            np.square(scores) @ (contrast.chance * (1 - contrast.chance)),
+            np.square(np.bincount(self._student[contrast.rows], terms)).sum(),
+        )
+        return float(abs(terms.sum()) / np.sqrt(variance)) if variance else 0
+
+
+def _contrasts(dataset: Dataset, sample: np.ndarray) -> Iterator[Contrast]:
+    """The commonest actions, among free rows that had the same actions open."""
+    table = dataset.table.iloc[sample].reset_index(drop=True)
+    menus, menu = np.unique(dataset.decisions.allowed[sample], axis=0, return_inverse=True)
+    free = table[dataset.free[sample]]
+    for number, group in free.groupby(menu[free.index]):
+        if 2 * group["probability"].count() >= len(group):
+            group = group.dropna(subset="probability")
+        probability, shares = group["probability"], group["action"].value_counts(normalize=True)
+        # A log has only the taken action's probability. That gives the others' if there is one other, or
+        # if each action's probability is the same throughout.
+        binary, each = menus[number].sum() == 2, probability.groupby(group["action"])
+        logged = bool(probability.notna().all() and (binary or (each.nunique() == 1).all()))
+        logged &= binary or abs(each.first().sum() - 1) < 0.02
+        if len(group) < FEWEST_ROWS or len(shares) < 2:
+            continue
+        for action in shares.index[: MOST_ACTIONS if len(shares) > 2 else 1]:
+            taken = (group["action"] == action).to_numpy()
+            chance = np.full(len(group), each.first()[action] if logged else shares[action])
+            if logged and binary:
+                chance = np.where(taken, probability, 1 - probability)
+            yield Contrast(action, group.index.to_numpy(), taken, chance, logged)

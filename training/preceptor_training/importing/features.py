@@ -1,0 +1,108 @@
+"""Reads the columns that could describe the student's state, and picks those that the user asked for."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from preceptor.core.columns import kind_of
+from preceptor.core.errors import InvalidInput, some
+from preceptor.core.tables.table import Table
+from preceptor_training.importing.ordering import is_row_number, is_unix_time
+from preceptor_training.importing.patterns import select
+from preceptor_training.importing.request import Request
+from preceptor_training.importing.roles import Roles
+
+SUFFIX = "_feature"
+ID = re.compile(r"(^|[\W_])(?i:id)$|[a-z](Id|ID)$")
+# Under these names, contents that do not fit the dataset's column are still known before the action.
+KNOWN_BEFORE = ("level", "pretest")
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Everything is keyed by the file's own column names, and values are in the order of `Roles.rows`."""
+
+    values: dict[str, np.ndarray]  # every numeric column, since one that is left out may expose another
+    chosen: dict[str, str]  # -> the feature's name
+    named: set[str]  # listed one by one, by the user or the tutor's definition
+    vouched: set[str]
+    left_out: dict[str, str]  # -> why
+
+
+def read_candidates(table: Table, roles: Roles, request: Request) -> Candidates:
+    others = [column for column in table.columns if column not in roles.sources.values()]
+    ignored, ignored_by_name = select(table, request.ignore, others)
+    vouched, vouched_by_name = select(table, request.keep, others)
+    if request.tutor:
+        names = _tutors_columns(table, request.tutor.features)
+        wanted, named = list(names), set(names)
+        if strangers := sorted(vouched_by_name - named):
+            raise InvalidInput(f"--keep names {some(strangers)}, which --tutor does not list as a feature")
+        vouched = [column for column in vouched if column in named]
+    else:
+        names = {}
+        wanted, named = select(table, request.features or [], others)
+    named |= vouched_by_name
+    if both := sorted(named & ignored_by_name):
+        raise InvalidInput(f"{some(both)} cannot be both a feature and ignored")
+    listed = request.tutor is not None or request.features is not None
+
+    values, chosen, left_out = {}, {}, {}
+    last = ~pd.Series(roles.episode).duplicated(keep="last").to_numpy()
+    for column in dict.fromkeys([*wanted, *others, *vouched]):
+        reason = None
+        if column not in named and column in ignored:
+            reason = "ignored"
+        elif listed and column not in wanted and column not in vouched:
+            reason = "not asked for"
+        try:
+            if column in named or table.is_numeric(column):
+                values[column] = table.numbers(column).to_numpy()[roles.rows.index]
+            else:
+                reason = reason or roles.unfit.get(column, "text")
+        except InvalidInput as error:
+            if column in named or (request.chooses_features and not reason):
+                raise
+            reason = reason or error.message.removeprefix(f"{table.source}, ")
+        if not reason and column not in named and column not in vouched:
+            if column in roles.unfit and column not in map(table.get, KNOWN_BEFORE):
+                reason = roles.unfit[column]
+            else:
+                reason = _no_measurement(column, values[column], last)
+        if reason:
+            left_out[column] = reason
+        else:
+            chosen[column] = names.get(column) or (column + SUFFIX if kind_of(column) else column)
+    return Candidates(values, chosen, named, set(vouched), left_out)
+
+
+def describe_left_out(left_out: dict[str, str]) -> list[str]:
+    return [
+        f"Left out ({reason}): {', '.join(column for column, why in left_out.items() if why == reason)}"
+        for reason in dict.fromkeys(left_out.values())
+    ]
+
+
+def varies(values: np.ndarray) -> bool:
+    return bool(np.fmin.reduce(values) < np.fmax.reduce(values))
+
+
+def _tutors_columns(table: Table, features: tuple[str, ...]) -> dict[str, str]:
+    found = {name: table.get(name) or table.get(name.removesuffix(SUFFIX)) for name in features}
+    if missing := [name for name, column in found.items() if column is None]:
+        raise InvalidInput(f"{table.source} has no column for these features of the tutor: {some(missing)}")
+    return {column: name for name, column in found.items() if column}
+
+
+def _no_measurement(column: str, values: np.ndarray, last: np.ndarray) -> str | None:
+    """Why a numeric column measures nothing about a student's state, if it does not."""
+    if ID.search(column) or is_row_number(values):
+        return "id"
+    if is_unix_time(values):
+        return "timestamp"
+    written = np.nan_to_num(values) != 0
+    if len(values) > 2 * last.sum() and written.sum() > last.sum() / 2 and not written[~last].any():
+        return "on last rows alone"
+    return None

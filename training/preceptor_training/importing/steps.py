@@ -1,0 +1,137 @@
+"""Turns a table of raw steps into a tracked tutor's decisions, through the tracker that the service uses."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from preceptor.core.columns import LEVELS, STEP
+from preceptor.core.errors import InvalidInput, some
+from preceptor.core.tables.spelling import plain
+from preceptor.core.tables.table import Table
+from preceptor.core.tracking.offline import opens_problem, track
+from preceptor.core.tracking.steps import Steps, problem_keys, skill_positions
+from preceptor.core.tutor import Tutor
+from preceptor_training.importing.decisions import Imported, check_rows, count_reward_once
+from preceptor_training.importing.request import STEP_COLUMNS, Request
+from preceptor_training.importing.roles import Roles, read_roles
+from preceptor_training.importing.skills import skill_lists
+from preceptor_training.importing.tutors import define_tutor
+
+KINDS = ("elicit", "tell")
+# The one problem-level action of a tutor that decides only steps.
+ANY_STEP = "FWE"
+# What a row says of its own step, and so not of the decision on the problem that it opens.
+OF_THE_STEP = ["allowed", "probability", "policy", "reward", "result_correct", "result_seconds"]
+
+
+def holds_steps(table: Table, request: Request) -> bool:
+    """Whether the user said so, or else the table looks it."""
+    if (
+        request.steps
+        or request.skill_separator is not None
+        or any(role in request.columns for role in STEP_COLUMNS)
+    ):
+        return True
+    if request.state or request.features is not None or request.keep or "level" in request.columns:
+        return False
+    if tutor := request.tutor:
+        return tutor.skills is not None and not all(map(table.get, tutor.features))
+    action = table.get(request.columns.get("action", "action"))
+    if not (action and table.get("skills") and table.get("correct")):
+        return False
+    return set(map(plain, table.words(action).dropna().unique())) <= set(KINDS)
+
+
+def import_steps(table: Table, request: Request) -> Imported:
+    if request.state or request.features is not None or request.keep or "level" in request.columns:
+        raise InvalidInput("--state, --features, --keep and --level do not apply to a table of raw steps")
+    if request.tutor and request.tutor.skills is None:
+        raise InvalidInput(f"tutor {request.tutor.name} lists no skills, so its features are not tracked")
+    roles = read_roles(table, request, STEP_COLUMNS, KINDS)
+    if "problem" not in roles.sources:
+        raise InvalidInput("name the column that holds each step's problem, with --problem")
+    raw, episode = roles.rows.reset_index(drop=True), roles.episode
+    codes, problems = pd.factorize(raw["problem"].fillna(""))
+    problem = problem_keys(problems)[codes]
+    opens = opens_problem(episode, problem)
+    under = _problem_actions(table, roles, request.tutor, opens)
+    # One problem twice in a row, say as WE and then as PS, was two decisions.
+    opens |= (under != under.groupby(episode).shift()).to_numpy()
+    codes, lists = skill_lists(raw.get("skills", pd.Series("", raw.index)), request)
+
+    seen = raw["action"].groupby(under).unique()
+    fields = {
+        "skills": sorted(set().union(*lists)),
+        "actions": {name: list(seen[name]) for name in seen.index},
+    }
+    tutor = define_tutor(request, raw, fields)
+    notes = roles.notes + count_reward_once(raw, episode)
+    correct, hints, seconds = (
+        raw.reindex(columns=["correct", "hints", "seconds"]).astype("float64").to_numpy().T
+    )
+    at = (
+        (raw["at"] - raw["at"].min()).dt.total_seconds().to_numpy()
+        if "at" in raw
+        else np.full(len(raw), np.nan)
+    )
+    elicit = (raw["action"] == "elicit").to_numpy()
+    steps = Steps(problem, skill_positions(tutor, lists)[codes], elicit, correct, hints, seconds, at)
+    # Where the tutor has no elicit or tell to decide, a step is evidence for the features and nothing more.
+    decided = under.isin(
+        [name for name, open_ in tutor.actions.items() if set(open_) & set(KINDS)]
+    ).to_numpy()
+    opens &= "problem_action" in raw
+    # The rows are made and checked first, so that their scratch memory is free before the features' is taken.
+    row, level = np.nonzero(np.column_stack([opens, decided]))
+
+    rows = _decisions(raw, under, episode, row, level)
+    checked = check_rows(tutor, rows, table, roles.rows.index.to_numpy()[row])
+    del raw, under
+    pa.default_memory_pool().release_unused()
+    matrix = track(tutor, episode, steps, decided, opens).features
+    whole = pd.concat([rows, pd.DataFrame(matrix, columns=list(tutor.features), copy=False)], axis=1)
+    left_out = {
+        name: "features come from the tracker" for name in table.columns if name not in roles.sources.values()
+    }
+    left_out |= roles.unfit
+    skills = list(tutor.skills or ())
+    notes.append(f"Features were tracked over {len(episode):,} steps and {len(skills):,} skills.")
+    if skills:
+        notes.append(f"Skills: {some([repr(name) for name in skills])}")
+    return Imported(tutor, whole, checked, roles.sources, left_out, notes)
+
+
+def _problem_actions(table: Table, roles: Roles, tutor: Tutor | None, opens: np.ndarray) -> pd.Series:
+    """For each step, the action of its problem, which may be written on the problem's first step alone."""
+    if "problem_action" not in roles.sources:
+        if tutor and len(tutor.actions) > 1:
+            raise InvalidInput("name the column that holds each problem's action, with --problem-action")
+        return pd.Series(next(iter(tutor.actions)) if tutor else ANY_STEP, range(len(opens)), dtype="str")
+    column, origin = roles.sources["problem_action"], roles.rows.index
+    written = table.words(column, list(tutor.actions) if tutor else None)[origin].reset_index(drop=True)
+    visit = pd.Series(np.where(opens, np.arange(len(opens)), np.nan)).groupby(roles.episode).ffill()
+    under = written.groupby(visit).ffill()
+    missing = under.isna().set_axis(origin).reindex(range(len(table)), fill_value=False)
+    table.refuse(column, missing, "leaves this problem with no action")
+    return under
+
+
+def _decisions(
+    raw: pd.DataFrame, under: pd.Series, episode: np.ndarray, row: np.ndarray, level: np.ndarray
+) -> pd.DataFrame:
+    """A row for each decision, from the step that it came before."""
+    step = level == STEP
+    rows = raw.rename(columns={"correct": "result_correct", "seconds": "result_seconds"})
+    rows = rows.loc[:, ~rows.columns.duplicated()].iloc[row].reset_index(drop=True)
+    for name in rows.columns.intersection(OF_THE_STEP):
+        rows[name] = rows[name].where(step)
+    for name in ("chosen_by", "probability"):
+        if (theirs := rows.get(f"problem_{name}")) is not None:
+            rows[name] = theirs.mask(step, rows.get(name))
+    rows["level"] = pd.Series(LEVELS).iloc[level].reset_index(drop=True)
+    rows["action"] = rows["action"].where(step, under.iloc[row].reset_index(drop=True))
+    if "reward" in raw:
+        # A step's reward goes to the last decision that was made by then.
+        last = pd.Series(np.arange(len(row))).groupby(row).last().reindex(raw.index).groupby(episode).ffill()
+        rows["reward"] = raw["reward"].groupby(last).sum(min_count=1).reindex(rows.index)
+    return rows.drop(columns=list(STEP_COLUMNS), errors="ignore")
