@@ -1,1 +1,8 @@
-"""The front door: the command line and the Python client."""
+"""Decide what a tutoring system shows a student next, and learn a better policy from the log.
+
+These names are the public API. Each is loaded when it is first used, so that `import preceptor` is instant.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,6 +1,7 @@
 """The `preceptor` command. Commands import what they need when they run, so that help is instant."""
 
 import sys
+from functools import partial
 
 import typer
 
@@ -18,6 +19,8 @@ from preceptor.commands import (
     simulation,
     studies,
 )
+from preceptor.commands.spelling import as_flag
+from preceptor.core.options import spelling
 
 TRAIN_EXTRA = {"torch", "onnxscript", "sklearn", "scipy", "statsmodels", "matplotlib", "joblib"}
 
@@ -43,6 +46,11 @@ for module in (
     access,
 ):
     cli.add_typer(module.commands)
+
+
+@cli.callback()
+def spell_options_as_flags(context: typer.Context) -> None:
+    context.call_on_close(partial(spelling.reset, spelling.set(as_flag)))
 
 
 def main() -> None:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from preceptor.core.columns import NONE, PROBLEM, STEP
+from preceptor.core.grouping import by_position, positions
 from preceptor.core.runtime import Policy
 
 
@@ -99,11 +100,7 @@ class Decisions:
 
     def positions(self) -> np.ndarray:
         """Each row's place within its episode, from 0."""
-        order = np.argsort(self.episode, kind="stable")
-        grouped = self.episode[order]
-        positions = np.empty(len(order), dtype=np.int64)
-        positions[order] = np.arange(len(order)) - np.searchsorted(grouped, grouped)
-        return positions
+        return positions(self.episode)
 
 
 class Replay(NamedTuple):
@@ -117,9 +114,7 @@ def replay(policy: Policy, decisions: Decisions, episodes: int) -> Replay:
     states = initial_states(policy, episodes)
     probabilities = np.empty(decisions.allowed.shape)
     clusters = np.empty((0, 1), dtype=np.float32)
-    positions = decisions.positions()
-    turns = np.split(np.argsort(positions, kind="stable"), np.bincount(positions).cumsum())[:-1]
-    for rows in turns:
+    for rows in by_position(decisions.episode):
         turn = decisions[rows]
         before = states[turn.episode]
         outlook = consider(policy, before, turn.inputs, turn.level, turn.allowed)

@@ -1,0 +1,2 @@
+from .core.errors import InvalidInput as InvalidInput
+from .core.tutor import Tutor as Tutor

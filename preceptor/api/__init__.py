@@ -1,0 +1,1 @@
+"""The public Python API, a module for each topic. `preceptor` exports its names."""

@@ -1,0 +1,1 @@
+"""The statistical routines that the learners, the evaluator and the importer share."""
