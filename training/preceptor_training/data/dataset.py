@@ -4,31 +4,109 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import blake2b
+from html import escape
+from pathlib import Path
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from preceptor.core import rewards
-from preceptor.core.columns import NAMED_POSTTEST
+from preceptor.core.columns import LEVELS, NAMED_POSTTEST, PROBLEM
+from preceptor.core.errors import InvalidInput, some
 from preceptor.core.fold import Decisions, is_forced_step, leaves_choice
+from preceptor.core.options import option
 from preceptor.core.tutor import Tutor
 from preceptor_training.data.influence import MARGIN, winsorise, within_allowance
+from preceptor_training.stats.cross_fitting import student_folds
 
 EPISODE_COLUMNS = ["student", "episode", "cohort", "condition", "pretest", "posttest", "training_minutes"]
+MOST_NAMES = 12
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """Made by `preceptor_training.data.checking.make_dataset`, which validates it once."""
+    """A tutor's logged decisions, with a row for each.
+
+    `load_dataset`, `from_frame`, `from_file` and `simulate` make one, and validate it once.
+    """
 
     tutor: Tutor
     table: pd.DataFrame  # every column of the format, defaults filled in; no features
     decisions: Decisions  # the table's rows, in its order
     margin: float = MARGIN  # at which `returns` and `rewards` are winsorised
+    notes: tuple[str, ...] = ()  # how the importer read the user's table
 
     def __len__(self) -> int:
         return len(self.table)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Dataset {self.tutor.name}: {self.table['student'].nunique():,} students, "
+            f"{len(self):,} decisions, {len(self.tutor.features):,} features>"
+        )
+
+    def _repr_html_(self) -> str:
+        lines = "".join(f"<li>{escape(line)}</li>" for line in self.summary().splitlines())
+        head = self.rows(np.arange(len(self)) < 5).frame.replace("", np.nan).dropna(axis=1, how="all")
+        return f"<ul>{lines}</ul>{head.to_html(max_cols=20, na_rep='')}"
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        """The table with its features, as a new DataFrame that the caller is free to change."""
+        features = pd.DataFrame(self.decisions.features, self.table.index, self.tutor.features, copy=True)
+        return pd.concat([self.table, features], axis=1)
+
+    def save(self, path: str | Path) -> None:
+        """Write a dataset folder at `path`. It may replace an earlier dataset, and nothing else."""
+        from preceptor_training.data.folder import write_dataset  # that module imports this one
+
+        features = pd.DataFrame(self.decisions.features, self.table.index, self.tutor.features, copy=False)
+        write_dataset(self.tutor, pd.concat([self.table, features], axis=1), Path(path))
+
+    def split(self, share: float, seed: int = 0) -> tuple[Self, Self]:
+        """Divide the students at random, each with all of their episodes.
+
+        Args:
+            share: The share of the students that goes to the first part. The second has the rest.
+            seed: The same seed gives the same parts.
+        """
+        students = self.table["student"].nunique()
+        if not 0 < share < 1:
+            raise InvalidInput(f"{option('share', share)} is not between 0 and 1")
+        if not 0 < (count := round(share * students)) < students:
+            raise InvalidInput(f"{option('share', share)} of {students:,} students leaves one part empty")
+        first = self.folds(students, seed) < count
+        return self.select(first), self.select(~first)
+
+    def summary(self) -> str:
+        """Describe the students, actions, reward and features, and how the importer read its table."""
+        tutor, table, reward = self.tutor, self.table, self.episodes["reward"]
+        students = table["student"].nunique()
+        lines = [
+            f"Tutor: {tutor.name}, with the actions {tutor.describe_actions()}",
+            f"Students: {students:,}" + (f" in {len(reward):,} episodes" if len(reward) > students else ""),
+            f"Decisions: {len(self):,}, of which {self.free.sum():,} left a choice",
+        ]
+        for level in LEVELS:
+            shares = table["action"][table["level"] == level].value_counts(normalize=True).sort_index()
+            if listed := ", ".join(f"{action} {share:.1%}" for action, share in shares.items()):
+                lines.append(f"Action shares at {level} level: {listed}")
+        forced = table[~self.free & (self.decisions.level == PROBLEM)].dropna(subset="problem")
+        listed = "; ".join(
+            f"always {action}: {some(sorted(ids), MOST_NAMES)}"
+            for action, ids in forced.groupby("action")["problem"].unique().items()
+        )
+        counts = f"{forced['problem'].nunique():,}, with {len(forced):,} decisions ({listed})"
+        known = f"mean {reward.mean():.3g}, known for {reward.count():,} of {len(reward):,} episodes"
+        # Tracked features are not columns of the user's own, so a few of them will do.
+        features = some(list(tutor.features), len(tutor.features) if tutor.skills is None else MOST_NAMES)
+        lines += [
+            f"Forced problems: {counts if listed else 'none'}",
+            f"Reward: {tutor.reward}, {known}" if reward.count() else "Reward: none",
+            f"Features ({len(tutor.features)}): {features or 'none'}",
+        ]
+        return "\n".join([*lines, *self.notes])
 
     @cached_property
     def episodes(self) -> pd.DataFrame:
@@ -90,6 +168,15 @@ class Dataset:
         """The episodes where a mask over `self.episodes` is true."""
         return self.rows(np.asarray(episodes)[self.decisions.episode])
 
+    def sorted_by_episode(self) -> Self:
+        """Return the same decisions with each episode's rows side by side, and still in their order."""
+        if (np.diff(self.decisions.episode) >= 0).all():
+            return self
+        order = np.argsort(self.decisions.episode, kind="stable")
+        return replace(
+            self, table=self.table.iloc[order].reset_index(drop=True), decisions=self.decisions[order]
+        )
+
     def without_forced_steps(self) -> Self:
         """The rows that a policy's memory sees. A dropped step's reward moves to the decision before it."""
         return self._shortened(~is_forced_step(self.decisions.level, self.decisions.allowed))
@@ -112,7 +199,7 @@ class Dataset:
 
     def folds(self, count: int, seed: int) -> np.ndarray:
         """A fold for each episode, so that no student is in two. It depends on row order, never on ids."""
-        return (np.random.default_rng(seed).permutation(len(set(self.students))) % count)[self.students]
+        return student_folds(self.students, seed, count)
 
     def episode_hashes(self) -> list[str]:
         """`LENGTH-DIGEST` for each episode, from its actions and known feature values, whatever its ids."""
