@@ -53,7 +53,7 @@ def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def cell_text(cell: object) -> str | None:
-    if isinstance(cell, list):
+    if isinstance(cell, list | tuple | set | np.ndarray):
         return ALLOWED_SEPARATOR.join(map(str, cell))
     if isinstance(cell, float):
         return _float_text(cell, SPREADSHEET_EXACT)

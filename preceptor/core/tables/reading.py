@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import duckdb
+import pandas as pd
 import pyarrow as pa
 
 from preceptor.core.errors import InvalidInput
 from preceptor.core.tables.cells import damaged
 from preceptor.core.tables.delimited import read_delimited
+from preceptor.core.tables.frames import read_frame
 from preceptor.core.tables.json_lines import read_json_lines
 from preceptor.core.tables.options import ReadOptions
 from preceptor.core.tables.parquet import check_expansion, read_parquet
@@ -20,8 +22,13 @@ from preceptor.core.tables.table import Table
 from preceptor.core.tables.workbook import read_workbook
 
 
-def read_table(path: Path, expected: Sequence[str] = (), options: ReadOptions | None = None) -> Table:
+def read_table(
+    source: pd.DataFrame | Path | str, expected: Sequence[str] = (), options: ReadOptions | None = None
+) -> Table:
     """The format follows the file's extension. `expected` names help to find the header and the sheet."""
+    if isinstance(source, pd.DataFrame):
+        return read_frame(source, options)
+    path = Path(source)
     if not path.is_file():
         raise InvalidInput(f"{path} is a folder; name a file" if path.is_dir() else f"{path} does not exist")
     options = options or ReadOptions()

@@ -194,7 +194,7 @@ class Table:
 
 
 def table_of(
-    path: Path,
+    path: Path | str,
     header: list[str],
     read: Callable[[int], pa.ChunkedArray],
     place: Callable[[int], str],
