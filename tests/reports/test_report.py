@@ -40,3 +40,11 @@ def test_numbers_are_rounded_for_people():
     values = [0.5, 1 / 3, 1234.6, 99.99, -0.0, 12000, float("nan"), True]
     assert [cell(v) for v in values] == ["0.500", "0.333", "1,235", "100", "0", "12,000", "-", "yes"]
     assert "< 0.001" in report().text()
+
+
+def test_a_notebook_gets_an_escaped_fragment_that_styles_nothing_else():
+    shown = report()._repr_html_()
+    assert "<table>" in shown and "<img" in shown and "&lt;script&gt;x" in shown
+    assert not re.search("<script|<html|<body|href=| id=", shown)
+    rules = re.findall(r"([^{}]+)\{[^{}]*\}", re.search("<style>(.*)</style>", shown, re.S)[1])
+    assert all(one.split()[0] == ".preceptor-report" for rule in rules for one in rule.split(","))

@@ -39,7 +39,7 @@ class Plot:
     height: float = 3.2
 
     def image(self) -> str:
-        """A data URI. Inside an image element, nothing in an SVG file can run or reach the page."""
+        """Return an SVG data URI. Inside an image element, nothing in it can run or reach the page."""
         from matplotlib import rc_context
         from matplotlib.figure import Figure
 
@@ -53,7 +53,7 @@ class Plot:
 
 
 def label(text: object, width: int = 28) -> str:
-    """A user's text, short enough to leave room for the plot."""
+    """Shorten a user's text, so that it leaves room for the plot."""
     line = "".join(letter if letter.isprintable() else " " for letter in str(text))
     return line if len(line) <= width else f"{line[: width // 2]}…{line[1 - width // 2 :]}"
 
@@ -67,7 +67,7 @@ def interval_plot(
     axis: str,
     reference: float | None = None,
 ) -> Plot:
-    """A row for each name, with a dot and its interval, and a dashed line at `reference`."""
+    """Plot a row for each name, with a dot and its interval, and a dashed line at `reference`."""
 
     def draw(axes: "Axes") -> None:
         rows = np.arange(len(names))
@@ -84,7 +84,7 @@ def interval_plot(
 
 
 def bar_plot(caption: str, values: pd.DataFrame, axis: str) -> Plot:
-    """A cluster of bars for each row of `values`, with a colour for each column."""
+    """Plot a cluster of bars for each row of `values`, with a colour for each column."""
 
     def draw(axes: "Axes") -> None:
         rows, thickness = np.arange(len(values)), 0.8 / values.shape[1]

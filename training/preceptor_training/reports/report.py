@@ -16,10 +16,16 @@ PAGE_FILE = "report.html"
 REPORT_FILES = (PAGE_FILE, "table-*.csv")
 SHOWN_ROWS = 200
 
+_TEMPLATES = Environment(
+    loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+)
+_TEMPLATES.globals["shown_rows"] = SHOWN_ROWS
+_TEMPLATES.tests |= {"table": lambda part: isinstance(part, Table), "numeric": pd.api.types.is_numeric_dtype}
+
 
 @dataclass(frozen=True)
 class Table:
-    """The page rounds numbers and shows the first rows; the CSV file has all, in full. No index is kept."""
+    """A table, whose first rows the page shows rounded. Its CSV file has every row in full, but no index."""
 
     name: str  # for the file: the program's own word, never a user's
     frame: pd.DataFrame
@@ -48,28 +54,27 @@ class Report:
     sections: Sequence[Section]
 
     def html(self) -> str:
-        pages = Environment(
-            loader=PackageLoader(__package__, ""),
-            autoescape=True,
-            undefined=StrictUndefined,
-            trim_blocks=True,
-        )
-        pages.tests |= {
-            "table": lambda part: isinstance(part, Table),
-            "numeric": pd.api.types.is_numeric_dtype,
-        }
-        return pages.get_template("page.html").render(report=self, shown_rows=SHOWN_ROWS)
+        """Return the whole page."""
+        return _TEMPLATES.get_template("page.html").render(report=self, saved=True)
+
+    def _repr_html_(self) -> str:
+        """Return a fragment for a notebook, with scoped styles and no links to the CSV files."""
+        return _TEMPLATES.get_template("body.html").render(report=self, saved=False)
 
     def text(self) -> str:
-        """The same for a terminal, without the plots."""
+        """Return the report as plain text for a terminal, without the plots."""
         blocks = [self.lead]
         for section in self.sections:
             if parts := list(filter(None, map(_plain, section.parts))):
                 blocks += [f"{section.title}\n{'-' * len(section.title)}", *parts]
         return "\n\n".join(blocks)
 
-    def write(self, folder: Path) -> Path:
-        """Returns the page's path. An earlier report in `folder` is replaced; other files are refused."""
+    def write(self, folder: str | Path) -> Path:
+        """Write the page and its tables, and return the page's path.
+
+        An earlier report in `folder` is replaced. A folder that holds other files is refused.
+        """
+        folder = Path(folder)
         with staged_folder(folder, REPORT_FILES) as staging:
             (staging / PAGE_FILE).write_text(self.html(), encoding="utf-8")
             for section in self.sections:
@@ -80,7 +85,7 @@ class Report:
 
 
 def cell(value: object) -> str:
-    """A value for people: three significant digits, or more to keep a number's whole part."""
+    """Format a value with three significant digits, or more to keep a number's whole part."""
     if pd.isna(value):
         return "-"
     if isinstance(value, bool):
