@@ -1,4 +1,4 @@
-"""Makes raw features fit for a network, inside the graph: bounded, even in spread, and never NaN."""
+"""Feature scaling that is exported with a policy. Its output is bounded, standardised and never NaN."""
 
 from collections.abc import Callable
 
@@ -12,7 +12,7 @@ CHUNK_ROWS = 4096
 
 
 class RankScaler(nn.Module):
-    """Maps each feature to the normal score of its rank in training, along straight lines between knots.
+    """A quantile transform of each feature to a standard normal, interpolated linearly between knots.
 
     Values beyond the training range stay at its ends. Unknown values and constant features give 0, the mean.
     """
@@ -39,7 +39,7 @@ class RankScaler(nn.Module):
 
 
 def in_chunks(compute: Callable[[slice], Tensor], rows: int) -> Tensor:
-    """A result with a row for each of a whole dataset's, made in pieces that keep memory small."""
+    """Return `compute` over all rows, calling it on a slice at a time to keep memory small."""
     whole = torch.empty(rows, *compute(slice(1)).shape[1:])
     for start in range(0, rows, CHUNK_ROWS):
         whole[start : start + CHUNK_ROWS] = compute(slice(start, start + CHUNK_ROWS))
@@ -47,7 +47,7 @@ def in_chunks(compute: Callable[[slice], Tensor], rows: int) -> Tensor:
 
 
 def _normal_scores(ordered: np.ndarray, knots: int) -> tuple[np.ndarray, np.ndarray]:
-    """Knots, and scores at them that have mean 0 and standard deviation 1 over the `ordered` values."""
+    """Return knots, and normal scores at them that are standardised over the `ordered` values."""
     if not len(ordered) or ordered[0] == ordered[-1]:
         return np.zeros(1), np.zeros(1)
     values = np.unique(np.quantile(ordered, norm.cdf(np.linspace(-2.5, 2.5, knots)), method="nearest"))
@@ -58,9 +58,3 @@ def _normal_scores(ordered: np.ndarray, knots: int) -> tuple[np.ndarray, np.ndar
     mapped = np.interp(ordered, values, scores)
     # The floor keeps a rare value from becoming a huge one.
     return values, (scores - mapped.mean()) / max(mapped.std(), 0.5)
-
-
-def principal_axes(scaled: Tensor) -> tuple[Tensor, Tensor]:
-    """Unit axes of scaled features as columns, and the variance along each, largest first."""
-    variances, axes = torch.linalg.eigh((scaled.T @ scaled).double() / len(scaled))
-    return axes.flip(1).float(), variances.flip(0).clamp(min=0).float()

@@ -9,7 +9,8 @@ from scipy.stats import chi2
 from statsmodels.multivariate.factor_rotation import rotate_factors
 from torch import Tensor, nn
 
-from preceptor_training.algorithms.scaling import FITTING_ROWS, RankScaler, principal_axes
+from preceptor_training.algorithms.scaling import FITTING_ROWS, RankScaler
+from preceptor_training.stats.pca import principal_axes
 
 COMPONENTS, CROSSED_COMPONENTS = 24, 12
 MOST_FEATURES, MOST_PLAIN, MOST_PAIRS = 256, 16, 40
@@ -74,10 +75,10 @@ class Basis(nn.Module):
 
 def _factor_axes(scaled: Tensor) -> Tensor:
     """Leading principal axes, once each feature is divided by its own noise, as factor analysis does."""
-    axes, variances = principal_axes(scaled)
+    axes, variances = map(torch.from_numpy, principal_axes(scaled.numpy()))
     count = int((variances > 1).sum().clamp(1, COMPONENTS))
     noise = (axes[:, count:] ** 2 @ variances[count:]).clamp(min=LEAST_NOISE).sqrt()
-    axes, variances = principal_axes(scaled / noise)
+    axes, variances = map(torch.from_numpy, principal_axes((scaled / noise).numpy()))
     axes, spread = axes[:, :count] / noise[:, None], variances[:count].clamp(min=1).sqrt()
     # Varimax ties each axis to its own group of features, so that an irrelevant group can be ignored whole.
     loadings = (axes * spread * noise[:, None] ** 2).double().numpy()

@@ -9,7 +9,7 @@ from torch import Tensor
 from preceptor_training.algorithms.mtl_bim.forecasts import forecast
 from preceptor_training.algorithms.reinforcement.experience import Experience, some_rows
 from preceptor_training.algorithms.reinforcement.returns import background
-from preceptor_training.algorithms.scaling import principal_axes
+from preceptor_training.stats.pca import principal_axes
 
 FEWEST_FACTORS, MOST_FACTORS = 6, 16
 FACTOR_VARIANCE = 0.6  # a weaker component is taken for one feature's noise
@@ -74,7 +74,8 @@ class History:
     @cached_property
     def axes(self) -> tuple[Tensor, Tensor]:
         sample = self.experience.features[some_rows(self.rows)]
-        return principal_axes(sample - sample.mean(dim=0))
+        axes, variances = principal_axes((sample - sample.mean(dim=0)).numpy())
+        return torch.from_numpy(axes), torch.from_numpy(variances)
 
     @cached_property
     def features(self) -> Tensor:

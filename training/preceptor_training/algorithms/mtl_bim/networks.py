@@ -9,7 +9,7 @@ from preceptor.core.columns import LEVELS, PROBLEM
 from preceptor_training.algorithms.interface import masked_log_softmax
 from preceptor_training.algorithms.mtl_bim.settings import Settings
 from preceptor_training.algorithms.reinforcement.advantages import centre
-from preceptor_training.algorithms.scaling import principal_axes
+from preceptor_training.stats.pca import principal_axes
 
 BOUND = 4  # on every latent
 
@@ -67,7 +67,7 @@ class VAE(nn.Module):
     def __init__(self, scaled: Tensor, settings: Settings) -> None:
         super().__init__()
         features, latents = scaled.shape[1], settings.latents
-        axes, variances = (part[..., :latents] for part in principal_axes(scaled))
+        axes, variances = (torch.tensor(part[..., :latents]) for part in principal_axes(scaled.numpy()))
         spread, spare = variances.sqrt().clamp(min=0.7), (0, latents - len(variances))
         self.axes, self.loadings = (nn.functional.pad(part, spare) for part in (axes / spread, axes * spread))
         self.damping = min(2 / features**0.5, 1)  # Adam moves every weight alike, however many there are

@@ -16,8 +16,9 @@ from preceptor_training.algorithms.reinforcement.advantages import contrasts, te
 from preceptor_training.algorithms.reinforcement.experience import MOST_ROWS, Experience, some_rows
 from preceptor_training.algorithms.reinforcement.regression import Prior, log_bayes_factor, regress
 from preceptor_training.algorithms.reinforcement.settings import AdvantageSettings
-from preceptor_training.algorithms.scaling import RankScaler, principal_axes
+from preceptor_training.algorithms.scaling import RankScaler
 from preceptor_training.data.dataset import Dataset
+from preceptor_training.stats.pca import principal_axes
 
 MOST_COLUMNS = 600  # for a level; beyond it the smallest principal components are left out
 
@@ -96,7 +97,7 @@ def _inputs(experience: Experience, rows: Tensor) -> Tensor:
 def _basis(features: Tensor, most: int) -> Tensor:
     """Maps `_inputs` to a constant and centred principal components whose variances sum to one."""
     mean = features.mean(dim=0)
-    axes, variances = principal_axes(features - mean)
+    axes, variances = map(torch.from_numpy, principal_axes((features - mean).numpy()))
     axes = axes[:, :most] / (variances[:most].sum() + 1e-6).sqrt()
     basis = torch.block_diag(torch.ones(1, 1), axes)
     basis[0, 1:] = -mean @ axes

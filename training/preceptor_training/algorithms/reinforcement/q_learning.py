@@ -19,8 +19,9 @@ from preceptor_training.algorithms.interface import CLOSED, Graph, Trained
 from preceptor_training.algorithms.reinforcement.experience import Experience, some_rows
 from preceptor_training.algorithms.reinforcement.settings import LearnerSettings
 from preceptor_training.algorithms.rules.constant import CERTAIN
-from preceptor_training.algorithms.scaling import RankScaler, principal_axes
+from preceptor_training.algorithms.scaling import RankScaler
 from preceptor_training.progress import track
+from preceptor_training.stats.pca import principal_axes
 
 TARGET_EVERY = 100  # updates
 
@@ -71,7 +72,7 @@ def states(scaled: Tensor, axes: Tensor, level: Tensor) -> Tensor:
 
 def projection(experience: Experience, components: int) -> Tensor:
     rows = torch.cat([some_rows(rows) for rows in experience.levels.values()])
-    axes, variances = principal_axes(experience.features[rows])
+    axes, variances = map(torch.from_numpy, principal_axes(experience.features[rows].numpy()))
     return axes[:, :components] / (variances[:components].mean() + 1e-6).sqrt()
 
 
