@@ -9,11 +9,11 @@ import pandas as pd
 from pydantic import ValidationError
 
 from preceptor.core.errors import InvalidInput, some
+from preceptor.core.gradebooks.gradebook import Gradebook
 from preceptor.core.tables.options import ReadOptions
 from preceptor.core.tables.reading import read_table
 from preceptor.core.tables.spelling import NO_LABEL, plain
 from preceptor.core.tables.table import Table
-from preceptor_service.studies.gradebooks import Gradebook
 from preceptor_service.studies.rosters import Enrollee
 from preceptor_service.studies.scores import Graded
 

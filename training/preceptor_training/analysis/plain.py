@@ -9,11 +9,11 @@ import pandas as pd
 
 from preceptor.core.columns import NAMED_POSTTEST
 from preceptor.core.errors import InvalidInput, some
-from preceptor.core.tables.marks import without_ungraded
+from preceptor.core.gradebooks.gradebook import Gradebook
+from preceptor.core.gradebooks.marks import without_ungraded
 from preceptor.core.tables.options import ReadOptions
 from preceptor.core.tables.reading import read_table
 from preceptor.core.tables.table import Table
-from preceptor_service.studies.gradebooks import Gradebook
 from preceptor_training.analysis import units
 from preceptor_training.analysis.design import MOST_GROUPS, Design, Measure
 from preceptor_training.analysis.measures import pick, study_measures

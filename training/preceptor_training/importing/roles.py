@@ -9,7 +9,7 @@ import pandas as pd
 
 from preceptor.core.columns import CHOOSERS, COLUMNS, LEVELS, NAMED_POSTTEST, kind_of
 from preceptor.core.errors import InvalidInput
-from preceptor.core.tables.marks import read_marks
+from preceptor.core.gradebooks.marks import read_marks
 from preceptor.core.tables.spelling import plain, spelled_like
 from preceptor.core.tables.table import Table
 from preceptor_training.importing.ordering import (

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from preceptor.core.errors import InvalidInput
-from preceptor.core.tables.marks import read_marks, without_ungraded
+from preceptor.core.gradebooks.marks import read_marks, without_ungraded
 from preceptor.core.tables.spelling import NO_LABEL
 from preceptor.core.tables.table import Table
 

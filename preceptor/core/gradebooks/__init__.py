@@ -1,0 +1,1 @@
+"""Test marks and class lists, as teachers and learning management systems save them."""
