@@ -25,3 +25,20 @@ def per_hour(score: np.ndarray, minutes: np.ndarray) -> np.ndarray:
 def learning_efficiency(pretest: np.ndarray, posttest: np.ndarray, minutes: np.ndarray) -> np.ndarray:
     """Score gained per hour of training."""
     return per_hour(posttest - pretest, minutes)
+
+
+def credit_rewards(reward: np.ndarray, episode: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """Return the reward of each kept row, once it is credited with those of the rows that are left out.
+
+    A row that is left out, such as a forced step, gives its reward to the last kept row before it in its
+    episode, or else to the first. Episodes are numbered from 0 and may interleave. NaN means no reward.
+    """
+    start = episode.astype(np.int64) * len(episode)
+    place = start + np.arange(len(episode))  # orders the rows by episode, and then by position
+    order = np.argsort(place[kept])
+    owners = place[kept][order]
+    owner = np.maximum(np.searchsorted(owners, place, "right") - 1, np.searchsorted(owners, start))
+    credited = ~np.isnan(reward) & (owner < np.searchsorted(owners, start + len(episode)))
+    rows = order[owner[credited]]
+    total = np.bincount(rows, reward[credited], len(owners))
+    return np.where(np.bincount(rows, minlength=len(owners)), total, np.nan)
