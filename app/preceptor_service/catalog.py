@@ -7,7 +7,8 @@ import numpy as np
 from sqlalchemy import Connection, func, select
 
 from preceptor.core.errors import Unauthorized
-from preceptor.core.runtime import Policy
+from preceptor.core.policy import PolicyOutput
+from preceptor.core.runtime import BundlePolicy
 from preceptor_service import clock
 from preceptor_service.access import keys
 from preceptor_service.access.callers import Caller, read_token
@@ -21,14 +22,14 @@ from preceptor_service.tutors.registered import RegisteredTutor
 from preceptor_service.tutors.store import read_tutors
 
 
-class NoPolicy(Policy):
+class NoPolicy(BundlePolicy):
     """Folds the events of a tutor that has no live policy yet. It is never asked to decide."""
 
     def __init__(self) -> None:
         self.version, self.memory_size, self.profile = "", 1, None
 
-    def run(self, features: np.ndarray, memory: np.ndarray, *rest: Any) -> Any:
-        return np.ones(rest[-1].shape), memory, memory
+    def step(self, states: Any, inputs: Any, level: Any, allowed: Any, problem: Any = None) -> PolicyOutput:
+        return PolicyOutput(np.ones(allowed.shape), states["memory"], states["memory"], level, allowed)
 
 
 class Catalog:
@@ -40,7 +41,7 @@ class Catalog:
         self.tutors: dict[str, RegisteredTutor] = {}
         self.studies: dict[str, Study] = {}  # by tutor
         self._releases: dict[str, Releases] = {}
-        self._policies: dict[tuple[str, str], Policy] = {}
+        self._policies: dict[tuple[str, str], BundlePolicy] = {}
         self._keys: dict[bytes, Caller] = {}
         self._keys_by_id: dict[str, Caller] = {}
         self._refreshing: asyncio.Task[None] | None = None
@@ -100,16 +101,16 @@ class Catalog:
             return own
         return (releases and releases.live) or ""
 
-    def loaded_policy(self, tutor: str, version: str) -> Policy | None:
+    def loaded_policy(self, tutor: str, version: str) -> BundlePolicy | None:
         return self._policies.get((tutor, version))
 
-    async def policy(self, tutor: str, version: str) -> Policy:
+    async def policy(self, tutor: str, version: str) -> BundlePolicy:
         if (tutor, version) not in self._policies:
-            policy: Policy = NoPolicy()
+            policy: BundlePolicy = NoPolicy()
             if version:
                 await self.catch_up()  # another worker may have seen the tutor gain features first
                 bundle = await self._database.promptly(read_bundle, version)
-                policy = await asyncio.to_thread(Policy, bundle, self.tutors[tutor].definition)
+                policy = await asyncio.to_thread(BundlePolicy, bundle, self.tutors[tutor].definition)
             self._policies.setdefault((tutor, version), policy)
         return self._policies[tutor, version]
 

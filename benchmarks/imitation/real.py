@@ -21,8 +21,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import QuantileTransformer, StandardScaler
 
 from preceptor.core.columns import POLICY, PROBLEM
-from preceptor.core.fold import advance, consider, initial_states, policy_inputs, sample
-from preceptor.core.runtime import Policy
+from preceptor.core.fold import advance, initial_states, policy_inputs, sample
+from preceptor.core.runtime import BundlePolicy
 from preceptor_training.algorithms.bundling import train
 from preceptor_training.algorithms.imitation.demonstrations import select_demonstrations
 from preceptor_training.data.dataset import Dataset
@@ -78,7 +78,7 @@ def deep_thought(dataset: Dataset, seed: int, demonstrations: str) -> tuple[floa
 
 def cartpole(dataset: Dataset, seed: int, episodes: int = 200) -> float:
     """The mean return, with actions drawn from the served probabilities."""
-    policy = Policy(train("edm", [dataset], seed=seed).bundle, dataset.tutor)
+    policy = BundlePolicy(train("edm", [dataset], seed=seed).bundle, dataset.tutor)
     worlds = gymnasium.make_vec("CartPole-v1", episodes, vectorization_mode="vector_entry_point")
     features, states, rng = (
         worlds.reset(seed=seed)[0],
@@ -88,7 +88,7 @@ def cartpole(dataset: Dataset, seed: int, episodes: int = 200) -> float:
     standing, returns = np.ones(episodes, dtype=bool), np.zeros(episodes)
     while standing.any():
         inputs = policy_inputs(features, np.nan)
-        outlook = consider(policy, states, inputs, np.full(episodes, PROBLEM), np.ones((episodes, 2), bool))
+        outlook = policy.step(states, inputs, np.full(episodes, PROBLEM), np.ones((episodes, 2), bool))
         action = sample(outlook.probabilities, rng)
         states = advance(states, outlook, action, np.full(episodes, POLICY))
         features, reward, fell, ended, _ = worlds.step(action)

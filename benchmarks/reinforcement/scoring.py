@@ -15,8 +15,7 @@ from statsmodels.stats.weightstats import DescrStatsW
 from benchmarks.reinforcement.world import Logging
 from preceptor.core.bundle import Bundle
 from preceptor_training.algorithms.bundling import read_settings
-from preceptor_training.algorithms.exporting import Served
-from preceptor_training.algorithms.interface import Graph
+from preceptor_training.algorithms.exporting import TorchPolicy
 from preceptor_training.algorithms.registry import ALGORITHMS
 from preceptor_training.data.dataset import Dataset
 from preceptor_training.simulation import choosers
@@ -29,26 +28,11 @@ SEEDS = [101, 102, 103, 104, 105]  # tuning used seeds below 10
 FRESH = 10_000  # added to a seed, for the students on whom its policies are scored
 
 
-class Unexported(choosers.Served):
-    """The module that a bundle's graph is exported from, which saves the seconds that an export takes."""
-
-    def __init__(self, graph: Graph, exploration: float) -> None:
-        self.policy, self.memory_size, self._module = (
-            self,
-            graph.memory_size,
-            Served(graph, exploration).eval(),
-        )
-
-    @torch.no_grad()
-    def run(self, *inputs: np.ndarray) -> list[np.ndarray]:
-        return [output.numpy() for output in self._module(*(torch.from_numpy(x.copy()) for x in inputs))]
-
-
-def learn(algorithm: str, datasets: Sequence[Dataset], seed: int, **settings: Any) -> dict[str, Unexported]:
+def learn(algorithm: str, datasets: Sequence[Dataset], seed: int, **settings: Any) -> dict[str, TorchPolicy]:
     torch.manual_seed(seed)
     checked = read_settings(algorithm, settings)
-    graphs = import_module(ALGORITHMS[algorithm]).train(datasets, checked, seed).graphs
-    return {name: Unexported(graph, checked.exploration) for name, graph in graphs.items()}
+    graphs = import_module(ALGORITHMS[algorithm]).train(datasets, checked, seed).modules
+    return {name: TorchPolicy(graph, checked.exploration) for name, graph in graphs.items()}
 
 
 @cache

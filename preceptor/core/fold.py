@@ -1,6 +1,6 @@
 """An episode's state is a pure fold over its decisions, vectorised over students.
 
-Serving, cache rebuilds, prediction, evaluation and simulation all go through `consider` and `advance`.
+Serving, cache rebuilds, prediction, evaluation and simulation all go through `Policy.step` and `advance`.
 """
 
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ import numpy as np
 
 from preceptor.core.columns import NONE, PROBLEM, STEP
 from preceptor.core.grouping import by_position, positions
-from preceptor.core.runtime import Policy
+from preceptor.core.policy import Policy, PolicyOutput
 
 
 @cache
@@ -36,16 +36,6 @@ def is_forced_step(level: np.ndarray, allowed: np.ndarray) -> np.ndarray:
     return (level == STEP) & ~leaves_choice(allowed)
 
 
-class Outlook(NamedTuple):
-    """What a policy makes of one decision for each student, before any action is taken."""
-
-    probabilities: np.ndarray
-    memory: np.ndarray
-    clusters: np.ndarray
-    level: np.ndarray
-    allowed: np.ndarray
-
-
 def policy_inputs(features: np.ndarray, pretest: np.ndarray | float) -> np.ndarray:
     """A float32 matrix with the columns of `Tutor.inputs`."""
     inputs = np.empty((len(features), features.shape[1] + 1), dtype=np.float32)
@@ -53,20 +43,12 @@ def policy_inputs(features: np.ndarray, pretest: np.ndarray | float) -> np.ndarr
     return inputs
 
 
-def consider(
-    policy: Policy, states: np.ndarray, inputs: np.ndarray, level: np.ndarray, allowed: np.ndarray
-) -> Outlook:
-    past = (np.ascontiguousarray(states[name]) for name in ("memory", "last_action", "last_chooser"))
-    memory, action, chooser = past
-    return Outlook(*policy.run(inputs, memory, action, chooser, level, allowed), level, allowed)
-
-
-def advance(states: np.ndarray, outlook: Outlook, action: np.ndarray, chooser: np.ndarray) -> np.ndarray:
+def advance(states: np.ndarray, output: PolicyOutput, action: np.ndarray, chooser: np.ndarray) -> np.ndarray:
     """The states once `chooser` has taken `action`."""
     after = np.empty_like(states)
-    after["memory"], after["last_action"], after["last_chooser"] = outlook.memory, action, chooser
-    after["problem_action"] = np.where(outlook.level == PROBLEM, action, states["problem_action"])
-    unmoved = is_forced_step(outlook.level, outlook.allowed)
+    after["memory"], after["last_action"], after["last_chooser"] = output.memory, action, chooser
+    after["problem_action"] = np.where(output.level == PROBLEM, action, states["problem_action"])
+    unmoved = is_forced_step(output.level, output.allowed)
     after[unmoved] = states[unmoved]
     return after
 
@@ -109,17 +91,26 @@ class Replay(NamedTuple):
     states: np.ndarray
 
 
-def replay(policy: Policy, decisions: Decisions, episodes: int) -> Replay:
-    """Each row's probabilities, from its own features and earlier rows alone, and the final states."""
+def replay(
+    policy: Policy,
+    decisions: Decisions,
+    episodes: int,
+    problems: np.ndarray | None = None,
+    groups: np.ndarray | None = None,
+) -> Replay:
+    """Return each row's probabilities, from its own features and earlier rows alone, and the final states.
+
+    The policy is given one row of each group at a time. A group is an episode, or any set of whole episodes.
+    """
     states = initial_states(policy, episodes)
     probabilities = np.empty(decisions.allowed.shape)
     clusters = np.empty((0, 1), dtype=np.float32)
-    for rows in by_position(decisions.episode):
-        turn = decisions[rows]
-        before = states[turn.episode]
-        outlook = consider(policy, before, turn.inputs, turn.level, turn.allowed)
+    for rows in by_position(decisions.episode if groups is None else groups):
+        batch, problem = decisions[rows], None if problems is None else problems[rows]
+        before = states[batch.episode]
+        output = policy.step(before, batch.inputs, batch.level, batch.allowed, problem)
         if not len(clusters):
-            clusters = np.empty((len(decisions), outlook.clusters.shape[1]), dtype=np.float32)
-        probabilities[rows], clusters[rows] = outlook.probabilities, outlook.clusters
-        states[turn.episode] = advance(before, outlook, turn.action, turn.chooser)
+            clusters = np.empty((len(decisions), output.clusters.shape[1]), dtype=np.float32)
+        probabilities[rows], clusters[rows] = output.probabilities, output.clusters
+        states[batch.episode] = advance(before, output, batch.action, batch.chooser)
     return Replay(probabilities, clusters, states)

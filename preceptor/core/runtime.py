@@ -11,14 +11,17 @@ import onnxruntime
 from preceptor.core.bundle import Bundle, graph_file
 from preceptor.core.columns import LARGEST_NUMBER, NONE, PROBLEM, STEP, STUDENT
 from preceptor.core.errors import InvalidInput
+from preceptor.core.fold import advance, initial_states
 from preceptor.core.graphs import check_graph
+from preceptor.core.policy import PolicyOutput
 from preceptor.core.tutor import Tutor
 
 INPUTS = ("features", "memory", "previous_action", "previous_chooser", "level", "allowed")
 OUTPUTS = ("probabilities", "next_memory", "clusters")
+STATE_INPUTS = ("memory", "last_action", "last_chooser")  # the fields of a state that a graph is given
 
 
-class Policy:
+class BundlePolicy:
     """A bundle's policy for one tutor. It picks its inputs by name from `Tutor.inputs`."""
 
     def __init__(self, bundle: Bundle, tutor: Tutor) -> None:
@@ -43,35 +46,36 @@ class Policy:
         except Exception as error:  # the ONNX libraries' errors share no other base
             raise InvalidInput(f"{bundle.source} has an unusable graph for {tutor.name}: {error}") from None
 
-    def run(
+    def step(
         self,
+        states: np.ndarray,
         inputs: np.ndarray,
-        memory: np.ndarray,
-        previous_action: np.ndarray,
-        previous_chooser: np.ndarray,
         level: np.ndarray,
         allowed: np.ndarray,
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Probabilities, next memory and cluster weights, a row for each student."""
-        chosen = inputs.astype(np.float32, copy=False).take(self.columns, axis=1)
-        given = (chosen, memory, previous_action, previous_chooser, level, allowed)
+        problem: np.ndarray | None = None,
+    ) -> PolicyOutput:
+        features = inputs.astype(np.float32, copy=False).take(self.columns, axis=1)
+        given = (features, *(np.ascontiguousarray(states[name]) for name in STATE_INPUTS), level, allowed)
         probabilities, memory, clusters = self._session.run(OUTPUTS, dict(zip(INPUTS, given, strict=True)))
         probabilities = probabilities.astype(np.float64)
-        return probabilities / probabilities.sum(axis=1, keepdims=True), memory, clusters
+        probabilities /= probabilities.sum(axis=1, keepdims=True)
+        return PolicyOutput(probabilities, memory, clusters, level, allowed)
 
     def _probe(self) -> None:
         """Play a few decisions on extreme features, so that a broken graph never meets a student."""
         values = np.array([np.nan, 0, 1, -1, LARGEST_NUMBER, -LARGEST_NUMBER])
-        features = np.repeat(values[:, None], len(self.tutor.inputs), axis=1)
-        memory = np.zeros((len(values), self.memory_size), dtype=np.float32)
-        action = chooser = unknown = np.full(len(values), NONE)
+        inputs = np.repeat(values[:, None], len(self.tutor.inputs), axis=1)
+        states = initial_states(self, len(values))
         for number in (PROBLEM, STEP if self.tutor.step_actions else PROBLEM, PROBLEM):
             level = np.full(len(values), number)
-            allowed = self.tutor.open_actions(level, unknown)
+            allowed = self.tutor.open_actions(level, np.full(len(values), NONE))
             with np.errstate(invalid="ignore", divide="ignore"):
-                probabilities, after, clusters = self.run(features, memory, action, chooser, level, allowed)
-            if not all(np.isfinite(output).all() for output in (probabilities, after, clusters)):
+                output = self.step(states, inputs, level, allowed)
+            probabilities, memory, clusters = output[:3]
+            if not all(np.isfinite(part).all() for part in (probabilities, memory, clusters)):
                 raise ValueError("it gives numbers that are not finite")
-            if (probabilities < 0).any() or probabilities[~allowed].any() or after.shape != memory.shape:
+            if (probabilities < 0).any() or probabilities[~allowed].any():
                 raise ValueError("it does not give probabilities over the allowed actions")
-            memory, action, chooser = after, probabilities.argmax(axis=1), np.full(len(values), STUDENT)
+            if memory.shape != states["memory"].shape:
+                raise ValueError("its next memory has another shape than its memory")
+            states = advance(states, output, probabilities.argmax(axis=1), np.full(len(values), STUDENT))

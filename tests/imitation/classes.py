@@ -1,15 +1,12 @@
 """Small classes whose students follow known rules, and a quick way to run a graph over them."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pandas as pd
-import torch
 from scipy.special import expit
 
 from preceptor.core.fold import replay
 from preceptor.core.tutor import Tutor
-from preceptor_training.algorithms.exporting import Served
+from preceptor_training.algorithms.exporting import TorchPolicy
 from preceptor_training.data.checking import make_dataset
 
 TUTOR = Tutor(name="logic", features=("skill", "hints", "noise"), actions={"PS": (), "WE": ()})
@@ -42,16 +39,7 @@ def two_minds(students=20, choices=40, seed=0, *, slopes=(3, -3), switching=0.0,
 
 def run(graph, dataset):
     """What the exported graph would serve, without the cost of exporting it."""
-
-    def step(*inputs):
-        with torch.no_grad():
-            probabilities, memory, clusters = Served(graph, 0.0)(
-                *(torch.from_numpy(part.copy()) for part in inputs)
-            )
-        return probabilities.double().numpy(), memory.numpy(), clusters.numpy()
-
-    policy = SimpleNamespace(run=step, memory_size=graph.memory_size)
-    return replay(policy, dataset.decisions, len(dataset.episodes))
+    return replay(TorchPolicy(graph), dataset.decisions, len(dataset.episodes))
 
 
 def log_loss(probabilities, dataset):

@@ -31,7 +31,7 @@ def learn(algorithm, dataset, **changes):
     trained = import_module(ALGORITHMS[algorithm]).train(
         [dataset], bundling.read_settings(algorithm, QUICK | changes), 0
     )
-    return trained.graphs[dataset.tutor.name], trained.results[dataset.tutor.name]
+    return trained.modules[dataset.tutor.name], trained.results[dataset.tutor.name]
 
 
 @pytest.fixture(scope="module")

@@ -3,10 +3,11 @@ import pytest
 import torch
 
 from benchmarks.reinforcement.development_worlds import WORLDS
-from benchmarks.reinforcement.scoring import Scores, Unexported, learn
+from benchmarks.reinforcement.scoring import Scores, learn
 from preceptor.core.fold import replay
-from preceptor.core.runtime import Policy
+from preceptor.core.runtime import BundlePolicy
 from preceptor_training.algorithms.bundling import train
+from preceptor_training.algorithms.exporting import TorchPolicy
 from preceptor_training.algorithms.mtl_bim import Settings, losses
 from preceptor_training.algorithms.mtl_bim.corpus import Corpus
 from preceptor_training.algorithms.mtl_bim.credit import Credit, raw, redistributed
@@ -37,7 +38,7 @@ def test_one_bundle_serves_unlike_tutors_as_they_were_trained(logged):
     bundle = train("mtl-bim", datasets, {"preset": "tiny"}, seed=3).bundle
     again = learn("mtl-bim", datasets, 3, preset="tiny")
     for dataset in datasets:
-        assert Policy(bundle, dataset.tutor).memory_size <= 64
+        assert BundlePolicy(bundle, dataset.tutor).memory_size <= 64
         unexported = replay(again[dataset.tutor.name], dataset.decisions, 30)
         assert predict(bundle, dataset).probabilities == pytest.approx(unexported.probabilities, abs=1e-3)
 
@@ -59,7 +60,7 @@ def test_the_served_memory_is_the_state_that_training_saw():
         rows, state, _ = model.observe([torch.arange(20)])
         logits, _ = model.shared.act(state, corpus.courses[0].sharpness[state.level])
     expected = logits.masked_fill(~state.allowed, -1e9).softmax(dim=1) @ corpus.courses[0].spelling.T
-    served = replay(Unexported(Recurrent(model, 0), 0), dataset.decisions, 20)
+    served = replay(TorchPolicy(Recurrent(model, 0), 0), dataset.decisions, 20)
     assert set(state.level.tolist()) == {0, 1}
     assert served.probabilities[rows] == pytest.approx(expected.numpy(), abs=1e-3)
     assert served.states["memory"][:, : settings.memory].std(axis=0).min() > 0
@@ -77,7 +78,7 @@ def test_imagination_takes_a_small_loss_for_a_larger_gain_later(logged):
     )
 
     def going():
-        served = replay(Unexported(Recurrent(model, 0), 0), dataset.decisions, 300)
+        served = replay(TorchPolicy(Recurrent(model, 0), 0), dataset.decisions, 300)
         return served.probabilities[:, 0].reshape(300, 4).mean(axis=0)
 
     assert going().max() < 0.1

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from preceptor.core.runtime import Policy
+from preceptor.core.runtime import BundlePolicy
 from preceptor_service.episodes.planning import LONGEST_TOKEN_REPLAY
 from tests.service.test_growth import choices, in_worker
 
@@ -63,14 +63,14 @@ def test_the_backend_has_the_last_word_on_what_was_shown(lessons):
 
 
 def test_corrections_in_a_long_episode_replay_it_once_at_most(deployment, make_lessons, monkeypatch):
-    lessons, runs, run = make_lessons(deployment, None), [], Policy.run
+    lessons, runs, run = make_lessons(deployment, None), [], BundlePolicy.step
 
     def counting(policy, *arguments):
         if policy.version == lessons.version:
             runs.append(policy)
         return run(policy, *arguments)
 
-    monkeypatch.setattr(Policy, "run", counting)
+    monkeypatch.setattr(BundlePolicy, "step", counting)
 
     def fallback(request_id):
         return {"type": "choice", "request_id": request_id, "action": "PS", "features": FEATURES}

@@ -9,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 from preceptor.core import bundle as bundles
 from preceptor.core.bundle import MANIFEST_FILE, Bundle
 from preceptor.core.errors import InvalidInput
-from preceptor.core.runtime import Policy
+from preceptor.core.runtime import BundlePolicy
 from tests.support.deployments import Deployment
 from tests.support.policies import PLAIN, remembering
 
@@ -72,11 +72,11 @@ SIZED_BY_INPUT = [helper.make_node("ConstantOfShape", ["previous_action"], ["big
 )
 def test_a_graph_that_could_read_files_or_run_long_is_refused(parts, cause):
     with pytest.raises(InvalidInput, match=cause):
-        Policy(tampered(*parts), PLAIN)
+        BundlePolicy(tampered(*parts), PLAIN)
 
 
 def test_a_small_addition_is_accepted():
-    assert Policy(tampered(*filled([10, 10])), PLAIN).memory_size == 6
+    assert BundlePolicy(tampered(*filled([10, 10])), PLAIN).memory_size == 6
 
 
 def test_a_graph_is_refused_without_waiting_for_the_write_lock(tmp_path):

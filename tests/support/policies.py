@@ -8,7 +8,8 @@ import torch
 from preceptor.core.bundle import MANIFEST_FILE, Bundle, graph_file
 from preceptor.core.tutor import Tutor
 from preceptor_training.algorithms.bundling import package
-from preceptor_training.algorithms.interface import BaseSettings, Graph, Trained
+from preceptor_training.algorithms.interface import BaseSettings, Trained
+from preceptor_training.algorithms.policy_module import PolicyModule
 from preceptor_training.data.checking import empty_dataset
 
 ACTIONS = {"PS": ["elicit"], "WE": ["tell"], "FWE": ["elicit", "tell"]}
@@ -16,7 +17,7 @@ PLAIN = Tutor(name="plain", features=["skill", "seconds"], actions=ACTIONS)
 TRACKED = Tutor(name="tracked", reward="nlg", skills=["add", "carry", "borrow"], actions=ACTIONS)
 
 
-class Remembering(Graph):
+class Remembering(PolicyModule):
     memory_size = 6
 
     def __init__(self, tutor):

@@ -10,7 +10,7 @@ import orjson
 
 from preceptor.core.columns import CHOOSERS, LEVELS, NONE, POLICY
 from preceptor.core.errors import Conflict, InvalidInput, PreceptorError, TooLarge
-from preceptor.core.fold import advance, consider, policy_inputs, sample, state_type
+from preceptor.core.fold import advance, policy_inputs, sample, state_type
 from preceptor.core.tracking.steps import problem_keys, skill_positions
 from preceptor_service import clock
 from preceptor_service.episodes import repeats
@@ -136,7 +136,7 @@ class Plan:
         level = np.array([LEVELS.index(entry.level) for entry, _ in turn])
         packed = _features(turn, level)
         inputs = policy_inputs(tutor.unpack(packed), np.array([episode.pretest for _, episode in turn]))
-        outlook = consider(policy, states, inputs, level, np.array(list(map(tutor.mask, spelled))))
+        outlook = policy.step(states, inputs, level, np.array(list(map(tutor.mask, spelled))))
         if not np.isfinite(outlook.probabilities).all():
             raise PreceptorError(f"policy {policy.version} gave probabilities that are not numbers")
         actions, choosers = sample(outlook.probabilities, self._rng).tolist(), [POLICY] * len(turn)

@@ -12,8 +12,9 @@ import numpy as np
 import orjson
 
 from preceptor.core.columns import CHOOSERS, LEVELS
-from preceptor.core.fold import Decisions, Outlook, advance, initial_states, policy_inputs, replay, state_type
-from preceptor.core.runtime import Policy
+from preceptor.core.fold import Decisions, advance, initial_states, policy_inputs, replay, state_type
+from preceptor.core.policy import PolicyOutput
+from preceptor.core.runtime import BundlePolicy
 from preceptor.core.tracking.steps import make_steps
 from preceptor_service.clock import SECOND
 from preceptor_service.episodes import history
@@ -38,7 +39,7 @@ def head_of(rows: Sequence[Row]) -> Head:
 @dataclass(slots=True)
 class Episode:
     tutor: RegisteredTutor
-    policy: Policy
+    policy: BundlePolicy
     head: Head
     pinned: bool  # whether the policy has made a decision here, and so keeps the episode
     folded: bytes  # the fold's record; empty if the log must be replayed before the next decision
@@ -85,7 +86,7 @@ def from_bytes(packed: bytes) -> tuple[str, Head, bool, bytes, bytes, float, int
     )
 
 
-def rebuild(logs: Sequence[tuple[RegisteredTutor, Policy, list[Row], float]]) -> list[Episode]:
+def rebuild(logs: Sequence[tuple[RegisteredTutor, BundlePolicy, list[Row], float]]) -> list[Episode]:
     """Replay each episode from its rows. The number is its roster's pretest, which a logged one overrules."""
     episodes = []
     for tutor, policy, rows, pretest in logs:
@@ -140,7 +141,7 @@ def replace_last_action(episode: Episode, correction: Row) -> None:
     tutor = episode.tutor
     states = np.frombuffer(episode.folded, state_type(episode.policy.memory_size))
     level, allowed = np.array([LEVELS.index(correction.level)]), tutor.mask(correction.allowed)[None]
-    outlook = Outlook(np.empty(0), states["memory"], np.empty(0), level, allowed)
+    outlook = PolicyOutput(np.empty(0), states["memory"], np.empty(0), level, allowed)
     action, chooser = tutor.position[correction.action], CHOOSERS.index(correction.chosen_by)
     episode.folded = advance(states, outlook, np.array([action]), np.array([chooser])).tobytes()
 

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, insert, select
 
 from preceptor.core.bundle import MANIFEST_FILE, Bundle, graph_file
 from preceptor.core.errors import Conflict, NotFound
-from preceptor.core.runtime import Policy
+from preceptor.core.runtime import BundlePolicy
 from preceptor_service import clock
 from preceptor_service.storage import audit
 from preceptor_service.storage.schema import policies, policy_files, releases
@@ -59,12 +59,12 @@ def read_bundle(connection: Connection, version: str) -> Bundle:
 
 def check_serves(connection: Connection, tutor: str, version: str) -> None:
     definition = read_tutor(connection, tutor).definition
-    Policy(read_bundle(connection, version), definition)
+    BundlePolicy(read_bundle(connection, version), definition)
 
 
 def add_policy(connection: Connection, actor: str, bundle: Bundle, *, live: bool = False) -> str:
     for tutor in bundle.tutors:
-        Policy(bundle, tutor)  # the graph is checked and tried before any lock is taken
+        BundlePolicy(bundle, tutor)  # the graph is checked and tried before any lock is taken
     audit.begin_change(connection)
     for tutor in bundle.tutors:
         if tutor.name not in read_tutors(connection):

@@ -19,8 +19,8 @@ from benchmarks.service.load import Target
 from benchmarks.service.workload import CACHE, TUTOR, Workload, encode
 from preceptor.core.bundle import graph_file
 from preceptor.core.columns import PROBLEM
-from preceptor.core.fold import consider, initial_states, policy_inputs
-from preceptor.core.runtime import Policy
+from preceptor.core.fold import initial_states, policy_inputs
+from preceptor.core.runtime import BundlePolicy
 from tests.support.servers import free_port, wait_until
 
 HERE = Path(__file__).parent
@@ -54,7 +54,7 @@ def environment() -> Path:
 
 @contextmanager
 def start(peer: Peer, workload: Workload) -> Iterator[Target]:
-    policy, port, programs = Policy(workload.bundle, TUTOR), free_port(), environment()
+    policy, port, programs = BundlePolicy(workload.bundle, TUTOR), free_port(), environment()
     settings = peer._asdict() | {
         "graph": str(workload.folder / graph_file(TUTOR.name)),
         "features": [TUTOR.inputs[column] for column in policy.columns],
@@ -92,13 +92,13 @@ def _configure_mlserver(peer: Peer, port: int, folder: Path) -> None:
     """Its access log, metrics and compression are off."""
     server = {"host": "127.0.0.1", "http_port": port, "grpc_port": free_port(), "debug": False}
     server |= {"parallel_workers": peer.workers, "metrics_endpoint": None, "gzip_enabled": False}
-    model = {"name": "policy", "implementation": "with_mlserver.Policy"}
+    model = {"name": "policy", "implementation": "with_mlserver.BundlePolicy"}
     model |= {"max_batch_size": peer.batch, "max_batch_time": peer.wait / 1000}
     (folder / "settings.json").write_bytes(encode(server))
     (folder / "model-settings.json").write_bytes(encode(model))
 
 
-def _bodies(payload: str, workload: Workload, policy: Policy) -> list[bytes]:
+def _bodies(payload: str, workload: Workload, policy: BundlePolicy) -> list[bytes]:
     def protocol(datatype: str, data: list) -> bytes:
         return encode(
             {"inputs": [{"name": "x", "shape": [1, len(data)], "datatype": datatype, "data": data}]}
@@ -115,11 +115,11 @@ def _bodies(payload: str, workload: Workload, policy: Policy) -> list[bytes]:
     return [spell(row) for row in policy_inputs(workload.features, np.nan).take(policy.columns, axis=1)]
 
 
-def _expected(policy: Policy, workload: Workload) -> np.ndarray:
+def _expected(policy: BundlePolicy, workload: Workload) -> np.ndarray:
     count = len(workload.features)
     level, allowed = np.full(count, PROBLEM), np.tile(ALLOWED, (count, 1))
     inputs = policy_inputs(workload.features, np.nan)
-    return consider(policy, initial_states(policy, count), inputs, level, allowed).probabilities
+    return policy.step(initial_states(policy, count), inputs, level, allowed).probabilities
 
 
 def _check(replies: list[bytes], expected: np.ndarray) -> None:

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from preceptor.core.bundle import MANIFEST_FILE, Bundle, Manifest, TutorEntry, graph_file
 from preceptor.core.drift import Profile
 from preceptor.core.errors import InvalidInput, some
-from preceptor.core.runtime import Policy
+from preceptor.core.runtime import BundlePolicy
 from preceptor_training.algorithms.exporting import to_onnx
 from preceptor_training.algorithms.interface import BaseSettings, Trained
 from preceptor_training.algorithms.registry import ALGORITHMS, RULES
@@ -59,7 +59,7 @@ def package(
     for dataset in datasets:
         tutor = dataset.tutor
         graph = files[graph_file(tutor.name)] = to_onnx(
-            trained.graphs[tutor.name], tutor, settings.exploration
+            trained.modules[tutor.name], tutor, settings.exploration
         )
         entry = TutorEntry(definition=tutor, graph_sha256=sha256(graph).hexdigest())
         if algorithm not in RULES and len(dataset):
@@ -75,7 +75,7 @@ def package(
     )
     bundle = Bundle({**files, MANIFEST_FILE: manifest.model_dump_json(indent=1).encode()})
     for tutor in bundle.tutors:
-        Policy(bundle, tutor)
+        BundlePolicy(bundle, tutor)
     return bundle
 
 

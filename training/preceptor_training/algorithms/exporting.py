@@ -3,18 +3,20 @@
 import logging
 import warnings
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from preceptor.core.runtime import INPUTS, OUTPUTS
+from preceptor.core.policy import PolicyOutput
+from preceptor.core.runtime import INPUTS, OUTPUTS, STATE_INPUTS
 from preceptor.core.tutor import Tutor
-from preceptor_training.algorithms.interface import CLOSED, Graph, masked_log_softmax
+from preceptor_training.algorithms.policy_module import CLOSED, PolicyModule, masked_log_softmax
 
 
-class Served(nn.Module):
-    def __init__(self, graph: Graph, exploration: float) -> None:
+class MaskedPolicy(nn.Module):
+    def __init__(self, module: PolicyModule, exploration: float) -> None:
         super().__init__()
-        self.policy = graph  # torch.export reserves the name `graph`
+        self.policy = module
         self.exploration = exploration
 
     def forward(
@@ -33,18 +35,40 @@ class Served(nn.Module):
         return torch.lerp(preferred, even, self.exploration), after.clone(), clusters.clone()
 
 
-def to_onnx(graph: Graph, tutor: Tutor, exploration: float) -> bytes:
+class TorchPolicy:
+    """A module as a `Policy`. It gives what its bundle would, without the seconds that an export takes."""
+
+    version = "unexported"
+
+    def __init__(self, module: PolicyModule, exploration: float = 0.0) -> None:
+        self.memory_size, self._masked = module.memory_size, MaskedPolicy(module, exploration).eval()
+
+    def step(
+        self,
+        states: np.ndarray,
+        inputs: np.ndarray,
+        level: np.ndarray,
+        allowed: np.ndarray,
+        problem: np.ndarray | None = None,
+    ) -> PolicyOutput:
+        given = (inputs, *(states[name] for name in STATE_INPUTS), level, allowed)
+        with torch.no_grad():
+            probabilities, memory, clusters = self._masked(*(torch.from_numpy(x.copy()) for x in given))
+        return PolicyOutput(probabilities.double().numpy(), memory.numpy(), clusters.numpy(), level, allowed)
+
+
+def to_onnx(module: PolicyModule, tutor: Tutor, exploration: float) -> bytes:
     # An example of one row would fix the batch size at one.
     example = (
         torch.zeros(2, len(tutor.inputs)),
-        torch.zeros(2, graph.memory_size),
+        torch.zeros(2, module.memory_size),
         *(torch.zeros(2, dtype=torch.int64) for _ in range(3)),
         torch.ones(2, len(tutor.action_names), dtype=torch.bool),
     )
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         program = torch.onnx.export(
-            Served(graph, exploration).eval(),
+            MaskedPolicy(module, exploration).eval(),
             example,
             input_names=INPUTS,
             output_names=OUTPUTS,

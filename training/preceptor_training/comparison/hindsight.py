@@ -8,8 +8,8 @@ import torch
 from preceptor.core.bundle import Bundle
 from preceptor.core.columns import CHOOSERS, LEVELS, NONE, POLICY
 from preceptor.core.errors import InvalidInput
-from preceptor.core.fold import consider, initial_states
-from preceptor.core.runtime import Policy
+from preceptor.core.fold import initial_states
+from preceptor.core.runtime import BundlePolicy
 from preceptor_training.algorithms.imitation.demonstrations import imitated_rows
 from preceptor_training.algorithms.imitation.sequences import Sequences
 from preceptor_training.algorithms.scaling import CHUNK_ROWS
@@ -34,7 +34,7 @@ def recorded(bundle: Bundle, tutor: str) -> dict[str, Any]:
 
 
 def look_back(bundle: Bundle, dataset: Dataset) -> Hindsight:
-    results, policy = recorded(bundle, dataset.tutor.name), Policy(bundle, dataset.tutor)
+    results, policy = recorded(bundle, dataset.tutor.name), BundlePolicy(bundle, dataset.tutor)
     named = results["choosers"]
     choosers = np.array([CHOOSERS.index(named[level]) if level in named else NONE for level in LEVELS])
     rows = imitated_rows(dataset, choosers)
@@ -50,9 +50,7 @@ def look_back(bundle: Bundle, dataset: Dataset) -> Hindsight:
         for cluster in range(results["clusters"]):
             states = initial_states(policy, len(part))
             states["memory"][:, cluster] = CERTAIN
-            policies[part, cluster] = consider(
-                policy, states, own.inputs, own.level, own.allowed
-            ).probabilities
+            policies[part, cluster] = policy.step(states, own.inputs, own.level, own.allowed).probabilities
 
     chances = policies[np.arange(len(choices)), :, choices.action]
     evidence = np.log(chances.clip(1e-30)) * (choices.chooser != POLICY)[:, None]

@@ -5,7 +5,7 @@ import numpy as np
 from preceptor.core.bundle import Bundle
 from preceptor.core.columns import LEVELS, STEP
 from preceptor.core.errors import InvalidInput
-from preceptor.core.runtime import Policy
+from preceptor.core.runtime import BundlePolicy
 from preceptor_training.data.dataset import Dataset
 from preceptor_training.data.overlap import seen_by
 from preceptor_training.data.returning import Ids, returning
@@ -94,7 +94,7 @@ def _unseen_evidence(dataset: Dataset, bundles: list[Bundle], ids: Ids) -> tuple
     students, namesakes = dataset.episodes["student"], 0
     by_content, by_id = np.zeros((2, len(students)), dtype=bool)
     for bundle in bundles:
-        Policy(bundle, dataset.tutor)  # a bundle that does not fit is refused before any work
+        BundlePolicy(bundle, dataset.tutor)  # a bundle that does not fit is refused before any work
         by_content |= seen_by(bundle, dataset)
         known, reused = returning(bundle.entry(dataset.tutor.name), dataset, ids)
         by_id, namesakes = by_id | known, max(namesakes, reused)

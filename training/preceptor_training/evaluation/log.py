@@ -12,7 +12,7 @@ import pandas as pd
 from preceptor.core.bundle import Bundle
 from preceptor.core.columns import POLICY, PROBLEM
 from preceptor.core.fold import replay
-from preceptor.core.runtime import Policy
+from preceptor.core.runtime import BundlePolicy
 from preceptor_training.data.dataset import Dataset
 from preceptor_training.data.propensities import expected_probabilities, with_logged
 
@@ -81,7 +81,7 @@ class Log:
     def choices_of(self, bundle: Bundle) -> np.ndarray:
         """The bundle's probabilities on each row, had it made the earlier choices itself, as when live."""
         rows = replace(self.rows, chooser=np.where(self.dataset.free, POLICY, self.rows.chooser))
-        return replay(Policy(bundle, self.dataset.tutor), rows, len(self.first_turns)).probabilities
+        return replay(BundlePolicy(bundle, self.dataset.tutor), rows, len(self.first_turns)).probabilities
 
     def within_support(self, choices: np.ndarray) -> np.ndarray:
         """The same policy, but leaving to the logging policy each choice that the log never tried."""

@@ -3,11 +3,10 @@
 import numpy as np
 
 from preceptor.core import fold
-from preceptor.core.bundle import Bundle
 from preceptor.core.columns import POLICY, PROBLEM, STUDENT, TUTOR
 from preceptor.core.errors import InvalidInput, some
-from preceptor.core.runtime import Policy
 from preceptor.core.tutor import Tutor
+from preceptor_training.prediction import PolicyLike, as_policy
 from preceptor_training.simulation.course import CourseClass
 from preceptor_training.simulation.world import Classroom, Turn
 
@@ -50,8 +49,8 @@ class Served(Chooser):
 
     chosen_by = POLICY
 
-    def __init__(self, bundle: Bundle, tutor: Tutor) -> None:
-        self.policy = Policy(bundle, tutor)
+    def __init__(self, policy: PolicyLike, tutor: Tutor) -> None:
+        self.policy = as_policy(policy, tutor)
 
     def start(self, tutor: Tutor, count: int, rng: np.random.Generator) -> None:
         self._states = fold.initial_states(self.policy, count)
@@ -60,8 +59,8 @@ class Served(Chooser):
         level = np.full(len(turn.present), turn.level)
         self._asked = asked = turn.present & ~fold.is_forced_step(level, turn.allowed)
         inputs = fold.policy_inputs(classroom.features()[asked], classroom.pretest[asked])
-        self._outlook = fold.consider(
-            self.policy, self._states[asked], inputs, level[asked], turn.allowed[asked]
+        self._outlook = self.policy.step(
+            self._states[asked], inputs, level[asked], turn.allowed[asked], np.full(len(inputs), turn.problem)
         )
         weights = np.zeros(turn.allowed.shape)
         weights[asked] = self._outlook.probabilities
@@ -118,11 +117,11 @@ def named(tutor: Tutor) -> dict[str, Chooser]:
     return {"random": Chooser(), "students": Strategies(), "reference": Reference(), **constants(tutor)}
 
 
-def make_chooser(who: Chooser | Bundle | str, tutor: Tutor) -> Chooser:
-    if isinstance(who, Bundle):
-        return Served(who, tutor)
-    if not isinstance(who, str):
+def make_chooser(who: Chooser | PolicyLike | str, tutor: Tutor) -> Chooser:
+    if isinstance(who, Chooser):
         return who
+    if not isinstance(who, str):
+        return Served(who, tutor)
     choosers = named(tutor)
     if who not in choosers:
         raise InvalidInput(f"{who} is no bundle folder, nor one of {some(list(choosers), most=20)}")

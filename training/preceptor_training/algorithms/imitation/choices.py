@@ -10,7 +10,7 @@ from torch import Tensor
 from preceptor.core.columns import LEVELS, NONE
 from preceptor_training.algorithms.imitation.basis import Basis, expand
 from preceptor_training.algorithms.imitation.demonstrations import Demonstrations
-from preceptor_training.algorithms.interface import CLOSED
+from preceptor_training.algorithms.policy_module import CLOSED
 from preceptor_training.algorithms.scaling import in_chunks
 
 FOLDS = 5

@@ -25,7 +25,8 @@ from preceptor_training.algorithms.imitation.sample import Sample
 from preceptor_training.algorithms.imitation.search import choose, search, standard_error
 from preceptor_training.algorithms.imitation.settings import OccupancySettings
 from preceptor_training.algorithms.imitation.strategies import Strategies, fit_strategies
-from preceptor_training.algorithms.interface import Graph, Trained
+from preceptor_training.algorithms.interface import Trained
+from preceptor_training.algorithms.policy_module import PolicyModule
 from preceptor_training.data.dataset import Dataset
 from preceptor_training.progress import say
 
@@ -56,7 +57,7 @@ def _learn(shown: Demonstrations, settings: Settings, seed: int) -> Learnt:
 
 def _mixture(
     shown: Demonstrations, settings: Settings, seed: int
-) -> tuple[Graph, float, list[np.ndarray], dict[str, Any]]:
+) -> tuple[PolicyModule, float, list[np.ndarray], dict[str, Any]]:
     """Also its held-out log likelihood: in all, and of each choice at each level that moves the posterior."""
     levels = gather_choices(shown, seed)
     fits = dict(
@@ -74,7 +75,7 @@ def _mixture(
         "search": [],
         "habit": {},
     }
-    graph: Graph = mixture_of(shown, fits)
+    graph: PolicyModule = mixture_of(shown, fits)
     if not heard:
         return graph, total, [], results
 
@@ -126,8 +127,8 @@ def _gate(shown: Demonstrations, levels: list[Choices], found: Strategies, folds
 
 
 def _with_habit(
-    graph: Graph, shown: Demonstrations, predicted: list[np.ndarray], settings: Settings, seed: int
-) -> tuple[Graph, dict[str, float], float]:
+    graph: PolicyModule, shown: Demonstrations, predicted: list[np.ndarray], settings: Settings, seed: int
+) -> tuple[PolicyModule, dict[str, float], float]:
     say("Checking whether past choices say more")
     torch.manual_seed(seed)  # so that it is the very model that `bc` with history would be
     levels = [

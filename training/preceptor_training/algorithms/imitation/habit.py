@@ -10,7 +10,7 @@ from torch import Tensor
 from preceptor.core.columns import LEVELS
 from preceptor_training.algorithms.imitation.history import WithHistory
 from preceptor_training.algorithms.imitation.search import is_real_gain
-from preceptor_training.algorithms.interface import Graph
+from preceptor_training.algorithms.policy_module import PolicyModule
 
 SHARES = (0.25, 0.5, 0.75, 1.0)
 SHORT_EPISODE = 20  # choices
@@ -36,10 +36,10 @@ def habit_share(
     return (share, float(gains[share].sum())) if is_real_gain(gains[share]) else (0.0, 0.0)
 
 
-class WithHabit(Graph):
+class WithHabit(PolicyModule):
     """Its memory is the mixture's, then the BC's. Until a choice has been heard, the mixture speaks alone."""
 
-    def __init__(self, mixture: Graph, habit: WithHistory, shares: dict[int, float]) -> None:
+    def __init__(self, mixture: PolicyModule, habit: WithHistory, shares: dict[int, float]) -> None:
         super().__init__()
         self.mixture, self.habit = mixture, habit
         self.shares = torch.tensor([shares.get(level, 0.0) for level in range(len(LEVELS))])

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from preceptor_training.algorithms.imitation.demonstrations import Demonstrations
 from preceptor_training.algorithms.imitation.mixture import Mixture, is_heard, listening_codes
-from preceptor_training.algorithms.interface import Graph
+from preceptor_training.algorithms.policy_module import PolicyModule
 
 # How much of a count survives the next choice: all choices, the recent ones, and the last alone.
 DECAYS = torch.tensor([1.0, 0.9, 0.0])[:, None]
@@ -36,7 +36,7 @@ def past_choices(shown: Demonstrations) -> np.ndarray:
     return preferences(before, torch.tensor(rows.allowed)).numpy()
 
 
-class WithHistory(Graph):
+class WithHistory(PolicyModule):
     """Its memory is the counts, and 1 + the chooser to listen to."""
 
     def __init__(self, policy: Mixture) -> None:

@@ -9,13 +9,14 @@ from preceptor_training.algorithms.imitation.descent import Fitted, held_out_lik
 from preceptor_training.algorithms.imitation.history import WithHistory
 from preceptor_training.algorithms.imitation.mixture import Mixture
 from preceptor_training.algorithms.imitation.settings import NetworkSettings
-from preceptor_training.algorithms.interface import Graph, Trained
+from preceptor_training.algorithms.interface import Trained
+from preceptor_training.algorithms.policy_module import PolicyModule
 from preceptor_training.data.dataset import Dataset
 from preceptor_training.progress import say
 
 
 class Learnt(NamedTuple):
-    graph: Graph
+    graph: PolicyModule
     log_loss: float  # on held-out students, in nats a choice
     results: dict[str, Any]
     summary: list[str]
@@ -33,7 +34,7 @@ def imitate(
         )
         say(f"Imitating {shown.imitated.sum():,} choices of {name}")
         learnt = learn(shown)
-        trained.graphs[name] = learnt.graph
+        trained.modules[name] = learnt.graph
         trained.results[name] = (
             shown.record() | learnt.results | {"held_out_log_loss": round(learnt.log_loss, 5)}
         )

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from preceptor.core.columns import POLICY
-from preceptor_training.algorithms.interface import Graph, masked_log_softmax
+from preceptor_training.algorithms.policy_module import PolicyModule, masked_log_softmax
 
 # No one choice rules a strategy out for good.
 LEAST_LOG_CHANCE = -30.0
@@ -33,7 +33,7 @@ def _is_free(allowed: Tensor) -> Tensor:
     return (allowed.float().sum(dim=1, keepdim=True) > 1).float()
 
 
-class Mixture(Graph):
+class Mixture(PolicyModule):
     def __init__(
         self,
         heads: Mapping[int, nn.Module],  # by level: features -> logits [rows, clusters or 1, actions]

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from preceptor.core.columns import NONE, PROBLEM, STEP
-from preceptor_training.algorithms.interface import masked_log_softmax
 from preceptor_training.algorithms.mtl_bim.losses import masked_square
 from preceptor_training.algorithms.mtl_bim.networks import BOUND, State, joined
 from preceptor_training.algorithms.mtl_bim.world_model import WorldModel, pick
+from preceptor_training.algorithms.policy_module import masked_log_softmax
 from preceptor_training.algorithms.reinforcement.advantages import centre
 from preceptor_training.algorithms.reinforcement.experience import some_rows
 from preceptor_training.progress import track

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from preceptor.core.columns import LEVELS, PROBLEM
-from preceptor_training.algorithms.interface import masked_log_softmax
 from preceptor_training.algorithms.mtl_bim.settings import Settings
+from preceptor_training.algorithms.policy_module import masked_log_softmax
 from preceptor_training.algorithms.reinforcement.advantages import centre
 from preceptor_training.stats.pca import principal_axes
 

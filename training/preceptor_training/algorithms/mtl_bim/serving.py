@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 
 from preceptor.core.columns import PROBLEM
-from preceptor_training.algorithms.interface import Graph
 from preceptor_training.algorithms.mtl_bim.networks import State
 from preceptor_training.algorithms.mtl_bim.world_model import WorldModel
+from preceptor_training.algorithms.policy_module import PolicyModule
 
 
-class Recurrent(Graph):
+class Recurrent(PolicyModule):
     """Its memory is the recurrent state, the count of problems, and the last problem's action.
 
     That action, plus one, is known only on the call after the problem's own, and is -1 until then.

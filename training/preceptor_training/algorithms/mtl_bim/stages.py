@@ -28,7 +28,7 @@ def train(datasets: Sequence[Dataset], settings: Settings, seed: int) -> Trained
             fit_actor(model)
         for number, experience in enumerate(group):
             name = experience.tutor.name
-            trained.graphs[name] = Recurrent(model, number)
+            trained.modules[name] = Recurrent(model, number)
             trained.results[name] = {**experience.facts(), "held_out_losses": held_out}
             trained.summary.append(experience.describe())
     return trained

@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from preceptor.core.columns import LEVELS, PROBLEM
-from preceptor_training.algorithms.interface import Graph, Trained, masked_log_softmax
+from preceptor_training.algorithms.interface import Trained
+from preceptor_training.algorithms.policy_module import PolicyModule, masked_log_softmax
 from preceptor_training.algorithms.reinforcement.advantages import contrasts, temperature
 from preceptor_training.algorithms.reinforcement.experience import MOST_ROWS, Experience, some_rows
 from preceptor_training.algorithms.reinforcement.regression import Prior, log_bayes_factor, regress
@@ -25,7 +26,7 @@ MOST_COLUMNS = 600  # for a level; beyond it the smallest principal components a
 Settings = AdvantageSettings
 
 
-class Linear(Graph):
+class Linear(PolicyModule):
     def __init__(self, scaler: RankScaler, weights: Tensor) -> None:
         super().__init__()
         self.scaler, self.weights = scaler, weights  # [levels, 1 + features, actions]
@@ -48,7 +49,7 @@ def train(datasets: Sequence[Dataset], settings: Settings, seed: int) -> Trained
     trained = Trained({})
     for dataset in datasets:
         experience = Experience.of(dataset, seed)
-        trained.graphs[dataset.tutor.name] = fit(experience, settings, np.random.default_rng(seed))
+        trained.modules[dataset.tutor.name] = fit(experience, settings, np.random.default_rng(seed))
         trained.results[dataset.tutor.name] = experience.facts()
         trained.summary.append(experience.describe())
     return trained

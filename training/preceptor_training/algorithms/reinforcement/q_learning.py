@@ -15,7 +15,8 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, smooth_l1_loss
 
 from preceptor.core.columns import LEVELS, NONE, PROBLEM, STEP
-from preceptor_training.algorithms.interface import CLOSED, Graph, Trained
+from preceptor_training.algorithms.interface import Trained
+from preceptor_training.algorithms.policy_module import CLOSED, PolicyModule
 from preceptor_training.algorithms.reinforcement.experience import Experience, some_rows
 from preceptor_training.algorithms.reinforcement.settings import LearnerSettings
 from preceptor_training.algorithms.rules.constant import CERTAIN
@@ -46,7 +47,7 @@ class Transitions(NamedTuple):
     pools: list[Tensor]  # the rows to learn from, by level; a batch draws evenly on them
 
 
-class Greedy(Graph):
+class Greedy(PolicyModule):
     def __init__(self, scaler: RankScaler, axes: Tensor, network: nn.Module, leads: Tensor) -> None:
         super().__init__()
         self.scaler, self.axes, self.network = scaler, axes, network
@@ -162,7 +163,7 @@ def train_each(experiences: Iterable[Experience], settings: QSettings) -> Traine
     trained = Trained({})
     for experience in experiences:
         name = experience.tutor.name
-        trained.graphs[name], kept = fit(experience, settings)
+        trained.modules[name], kept = fit(experience, settings)
         trained.results[name] = {**experience.facts(), "kept_update": kept}
         trained.summary.append(experience.describe())
     return trained

@@ -9,7 +9,8 @@ from torch import Tensor
 from preceptor.core.columns import PROBLEM
 from preceptor.core.errors import InvalidInput, some
 from preceptor.core.tutor import Tutor
-from preceptor_training.algorithms.interface import BaseSettings, Graph, Trained
+from preceptor_training.algorithms.interface import BaseSettings, Trained
+from preceptor_training.algorithms.policy_module import PolicyModule
 from preceptor_training.data.dataset import Dataset
 
 CERTAIN = 1e3  # a lead in logits that leaves the other actions probability zero
@@ -20,7 +21,7 @@ class Settings(BaseSettings):
     step: str | None = Field(None, description="The step-level action; by default an even draw")
 
 
-class Preference(Graph):
+class Preference(PolicyModule):
     def __init__(self, tutor: Tutor, action: str | None = None, step: str | None = None) -> None:
         super().__init__()
         self.problem_logits = CERTAIN * torch.tensor([name == action for name in tutor.action_names])

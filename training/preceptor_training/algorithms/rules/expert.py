@@ -12,7 +12,8 @@ from torch import Tensor
 from preceptor.core.columns import PROBLEM
 from preceptor.core.errors import InvalidInput, some
 from preceptor.core.tutor import Tutor
-from preceptor_training.algorithms.interface import BaseSettings, Graph, Trained
+from preceptor_training.algorithms.interface import BaseSettings, Trained
+from preceptor_training.algorithms.policy_module import PolicyModule
 from preceptor_training.algorithms.rules.constant import CERTAIN
 from preceptor_training.data.dataset import Dataset
 
@@ -27,7 +28,7 @@ class Settings(BaseSettings):
     elicit: str = Field("elicit", description="The step-level action that asks for it")
 
 
-class Fading(Graph):
+class Fading(PolicyModule):
     """Its memory is the number of problems so far."""
 
     def __init__(self, tutor: Tutor, settings: Settings) -> None:
