@@ -6,10 +6,10 @@ from contextlib import asynccontextmanager
 
 import structlog
 
-from preceptor_service.access.limits import RateLimits
-from preceptor_service.catalog import Catalog
+from preceptor_service.config.cache import ConfigCache
 from preceptor_service.episodes.batching import Batcher
 from preceptor_service.episodes.cache import EpisodeCache
+from preceptor_service.episodes.fast_path import FastPath
 from preceptor_service.episodes.intake import Intake
 from preceptor_service.episodes.recorder import Recorder
 from preceptor_service.monitoring.readiness import Outages, Readiness
@@ -17,6 +17,7 @@ from preceptor_service.settings import Settings
 from preceptor_service.storage.audit import POLL_SECONDS
 from preceptor_service.storage.database import Database, DatabaseFailed
 from preceptor_service.storage.redis import OptionalRedis
+from preceptor_service.web.rate_limits import RateLimits
 
 
 class Worker:
@@ -26,12 +27,13 @@ class Worker:
         self.database = Database(settings.database_url, settings.database_timeout, outages.note)
         self.readiness = Readiness(self.database, outages)
         self.redis = OptionalRedis(settings.redis_url)
-        self.catalog = Catalog(self.database)
+        self.config = ConfigCache(self.database)
         self.cache = EpisodeCache(self.redis)
         self.limits = RateLimits(settings, self.redis)
-        self._recorder = Recorder(self.database, self.catalog, self.cache)
+        self._recorder = Recorder(self.database, self.config, self.cache)
         self.batcher = Batcher(self._recorder, settings.queue_limit)
-        self.intake = Intake(self.catalog, self.batcher)
+        self.intake = Intake(self.config, self.batcher)
+        self.fast_path = FastPath(self.config, self.limits, self.intake, self.batcher, settings.cors_origins)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -54,12 +56,12 @@ class Worker:
         while True:
             try:
                 await self.limits.share()
-                await self.catalog.refresh()
+                await self.config.refresh()
                 started.set()
-                if erasures != (erasures := self.catalog.erasures):
+                if erasures != (erasures := self.config.erasures):
                     self.cache.forget_local()
-                await self.catalog.preload()
-                await self.catalog.end_graces()
+                await self.config.preload()
+                await self.config.end_graces()
             except DatabaseFailed:
                 pass  # its cause is logged already
             except Exception as error:

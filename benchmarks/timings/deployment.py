@@ -18,9 +18,9 @@ from benchmarks.timings.measuring import Failed
 from preceptor.core.bundle import MANIFEST_FILE, Bundle
 from preceptor.demo.classes import Lessons
 from preceptor_service.access.keys import create_key
-from preceptor_service.studies.design import Design
+from preceptor_service.enrolment.design import Design
+from preceptor_service.enrolment.store import open_studies
 from preceptor_service.studies.opening import close_study, open_study
-from preceptor_service.studies.store import open_studies
 from preceptor_training.progress import say
 from preceptor_training.simulation.tutors import ITS1
 from tests.support.deployments import Deployment, Service, bearer

@@ -74,11 +74,11 @@ def erase(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
 ) -> None:
     """Delete a student from every tutor, for good, and refuse their later events."""
-    from preceptor_service.access import erasure
     from preceptor_service.access.pseudonyms import Pseudonyms
+    from preceptor_service.enrolment.student_ids import refuse_rounded
     from preceptor_service.settings import Settings
     from preceptor_service.storage.standalone import operator, transact, with_database
-    from preceptor_service.studies.spellings import refuse_rounded
+    from preceptor_service.students import erasure
 
     refuse_rounded([student])
     if not yes:
@@ -99,9 +99,9 @@ def consent(
     ] = False,
 ) -> None:
     """Record consent. A student who refuses is still served, and is left out of exports and retraining."""
+    from preceptor_service.enrolment.consent import require_matched_refusals, take_answers
+    from preceptor_service.enrolment.student_ids import with_hint
     from preceptor_service.storage.standalone import operator, transact
-    from preceptor_service.studies.consent import require_matched_refusals, take_answers
-    from preceptor_service.studies.spellings import with_hint
 
     answers = dict.fromkeys(students, given)
     unknown = transact(take_answers, operator(), answers)
@@ -117,8 +117,8 @@ def consent(
 def pseudonym(students: list[str]) -> None:
     """Show the names that these students have in exports."""
     from preceptor_service.access.pseudonyms import Pseudonyms
+    from preceptor_service.enrolment.student_ids import refuse_rounded
     from preceptor_service.storage.standalone import transact
-    from preceptor_service.studies.spellings import refuse_rounded
 
     refuse_rounded(students)
     pseudonyms = transact(Pseudonyms.read)

@@ -15,7 +15,7 @@ def serve(
     workers: Annotated[int, typer.Option(min=1, max=64)] = 1,
 ) -> None:
     """Run the service. Its API is described at /docs."""
-    from preceptor_service.web import server
+    from preceptor_service import server
 
     server.serve(host, port, workers)
 
@@ -37,10 +37,10 @@ def carry_over(
     ],
 ) -> None:
     """After a restore, take the erasures, consents, keys, policies and studies from the replaced database."""
-    from preceptor_service.storage import restoring
+    from preceptor_service import recovery
     from preceptor_service.storage.standalone import operator, with_database
 
-    counts = with_database(lambda database: restoring.carry_over(database, operator(), replaced))
+    counts = with_database(lambda database: recovery.carry_over(database, operator(), replaced))
     if counts is None:
         print(f"{replaced} belongs to another deployment, so it has nothing to carry over")
     else:
@@ -64,9 +64,8 @@ def export(
 ) -> None:
     """Write a tutor's log as a dataset. Times are ISO 8601, in UTC unless they name a zone."""
     from preceptor_service.storage.standalone import operator, transact
-    from preceptor_service.studies.consent import withheld_notice
     from preceptor_service.trajectories.exporting import export_dataset
-    from preceptor_service.trajectories.selection import Selection, begin_export
+    from preceptor_service.trajectories.selection import Selection, begin_export, withheld_notice
 
     filters = {"since": since, "until": until, "cohort": cohort, "policy": policy, "study": study}
     selection = Selection.model_validate({"tutor": tutor, "finished": finished, "as_of": as_of, **filters})

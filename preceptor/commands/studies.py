@@ -37,9 +37,9 @@ def open_study(
     ] = None,
 ) -> None:
     """Start assigning students to conditions, at their first decision or from a roster."""
+    from preceptor_service.enrolment.design import Design
     from preceptor_service.storage.standalone import operator, transact
     from preceptor_service.studies import opening
-    from preceptor_service.studies.design import Design
 
     conditions = parse_assignments(condition, "--condition")
     design = {"name": name, "tutor": tutor, "conditions": conditions, "unit": unit, "consent": consent}

@@ -6,16 +6,16 @@ import pytest
 from sqlalchemy import delete, select
 
 from preceptor.core.errors import PreceptorError
-from preceptor_service.access.erasure import _bar
 from preceptor_service.access.keys import revoke_key
 from preceptor_service.access.pseudonyms import Pseudonyms
+from preceptor_service.enrolment.consent import record_consent, withheld
+from preceptor_service.enrolment.design import Design
+from preceptor_service.enrolment.randomisation import Newcomer, enrol
 from preceptor_service.policies.store import promote, read_bundle, read_releases, roll_back
+from preceptor_service.recovery import CARRIED, carry_over
 from preceptor_service.storage import schema
 from preceptor_service.storage.database import Database
-from preceptor_service.storage.restoring import CARRIED, carry_over
-from preceptor_service.studies.assigning import Newcomer, enrol
-from preceptor_service.studies.consent import record_consent, withheld
-from preceptor_service.studies.design import Design
+from preceptor_service.students.erasure import _bar
 from preceptor_service.studies.opening import close_study, open_study
 from tests.support.deployments import Deployment, run_async
 from tests.support.policies import remembering

@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from preceptor_service.web.front import LARGEST_BODIES, LARGEST_BODY
+from preceptor_service.web.middleware import LARGEST_BODIES, LARGEST_BODY
 from tests.operations.native import MISSING, ROOT, Compose
 from tests.operations.restoring import check_restore, decide, documented
 from tests.support.deployments import Deployment, bearer

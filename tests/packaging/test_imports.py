@@ -21,7 +21,7 @@ key = None
 for line in sys.argv[1:]:
     with contextlib.redirect_stdout(io.StringIO()) as output:
         if line == "serve":
-            import preceptor_service.web.server, preceptor_service.web.service, preceptor_service.web.shortcut
+            import preceptor_service.server, preceptor_service.main, preceptor_service.web.shortcut
         else:
             cli(line.format(id=key).split(), standalone_mode=False)
     if line == "key list":

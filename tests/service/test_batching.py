@@ -4,10 +4,10 @@ import pytest
 from alembic import command
 
 from preceptor.core.errors import Conflict, InvalidInput, Unavailable
-from preceptor_service.access.callers import Caller
 from preceptor_service.episodes.messages import Decide
 from preceptor_service.settings import Settings
 from preceptor_service.storage.migrating import alembic_config, migrate
+from preceptor_service.web.callers import Caller
 from preceptor_service.worker import Worker
 from tests.support.deployments import run_async
 
@@ -40,7 +40,7 @@ def test_one_student_cannot_fill_the_queue(deployment, make_lessons):
         worker = Worker(Settings(database_url=deployment.url, database_timeout=20, queue_limit=16))
 
         def decide(student, number):
-            caller = Caller("key", "student", lessons.tutor, None, worker.catalog.pseudonyms.student(student))
+            caller = Caller("key", "student", lessons.tutor, None, worker.config.pseudonyms.student(student))
             return worker.intake.decide(caller, Decide(**lessons.request(student, f"p{number}")))
 
         async with worker.running():

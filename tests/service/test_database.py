@@ -16,12 +16,12 @@ from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import text
 
 from preceptor.core.errors import Conflict
-from preceptor_service.access.erasure import erase
 from preceptor_service.episodes import log
 from preceptor_service.episodes.appending import FRESH_SECONDS, Appender, wait_for_appends
 from preceptor_service.settings import Settings
 from preceptor_service.storage.database import Database, DatabaseFailed
 from preceptor_service.storage.migrating import migrate
+from preceptor_service.students.erasure import erase
 from tests.support.deployments import Deployment, run_async
 from tests.support.servers import PgBouncer, Postgres, postgres_program, wait_until
 
@@ -180,7 +180,7 @@ def test_nothing_that_was_given_up_still_waits_for_a_lock(url, direct):
             with pytest.raises(DatabaseFailed):
                 await append(row(f"s{number}"))
             with pytest.raises(DatabaseFailed):
-                await database.promptly(log.read, [log.key_of(row("ann"))])
+                await database.with_timeout(log.read, [log.key_of(row("ann"))])
 
     with psycopg.connect(direct) as other:
         other.execute("LOCK events")
@@ -241,7 +241,7 @@ def test_every_value_comes_back_as_it_was_sent(url):
     async def job(database, append):
         assert await append(*rows)
         assert not await append(rows[1])
-        return await database.promptly(log.read, [log.key_of(rows[0])])
+        return await database.with_timeout(log.read, [log.key_of(rows[0])])
 
     assert list(appending(url, job).values()) == [rows]
 
@@ -323,7 +323,7 @@ def test_of_several_hosts_the_one_that_takes_writes_is_found(postgres, direct):
     call(direct, migrate)
 
     async def job(database, append):
-        for attempt in (lambda: append(row("ann")), lambda: database.promptly(log.read, [])):
+        for attempt in (lambda: append(row("ann")), lambda: database.with_timeout(log.read, [])):
             for _ in range(100):
                 try:
                     await attempt()
@@ -345,7 +345,7 @@ def test_an_erased_student_is_in_none_of_sqlite_s_files(tmp_path, monkeypatch):
     path, secret = tmp_path / "log.db", "a problem that only Ann has seen"
     call(url := f"sqlite:///{path}", migrate)
     settings = Settings(database_url=url, database_timeout=0.01)
-    monkeypatch.setattr("preceptor_service.access.erasure.PURGE_ATTEMPTS", 1)
+    monkeypatch.setattr("preceptor_service.students.erasure.PURGE_ATTEMPTS", 1)
 
     def is_on_disk():
         # Closing a file in this process would release SQLite's locks on it.

@@ -6,16 +6,16 @@ from collections import Counter
 import pytest
 from sqlalchemy import text
 
-from preceptor_service.access.callers import Caller
+from preceptor_service.enrolment.design import Design
 from preceptor_service.episodes import log
 from preceptor_service.episodes.entries import EpisodeKey
 from preceptor_service.episodes.messages import Decide, Events
 from preceptor_service.settings import Settings
 from preceptor_service.storage.database import Database
-from preceptor_service.studies.design import Design
 from preceptor_service.studies.membership import belongs
 from preceptor_service.studies.opening import open_study
 from preceptor_service.studies.progress import progress
+from preceptor_service.web.callers import Caller
 from preceptor_service.worker import Worker
 from tests.support.deployments import run_async
 from tests.support.policies import remembering

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from preceptor.core.errors import InvalidInput
 from preceptor_service.episodes.messages import Decide
-from preceptor_service.web.front import SMALL_BODY
+from preceptor_service.web.middleware import SMALL_BODY
 from preceptor_service.web.parsing import _punctuation, parse
 from tests.support.deployments import bearer
 

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from preceptor.core.errors import InvalidInput
 from preceptor_service.access.pseudonyms import Pseudonyms
+from preceptor_service.enrolment.design import Study
+from preceptor_service.enrolment.randomisation import Newcomer, enrol
 from preceptor_service.storage.database import Database
-from preceptor_service.studies.assigning import Newcomer, enrol
-from preceptor_service.studies.design import Study
 from preceptor_service.studies.scores import Graded, log_scores, match_scores
 from preceptor_service.studies.sheets import read_roster, read_scores
 from tests.support.deployments import run_async

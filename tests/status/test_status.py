@@ -7,10 +7,10 @@ from sqlalchemy import insert
 from preceptor.core.bundle import MANIFEST_FILE, Bundle
 from preceptor.core.drift import Profile
 from preceptor.core.tutor import Tutor
+from preceptor_service.enrolment.design import Design
 from preceptor_service.episodes import log
 from preceptor_service.status import activity
 from preceptor_service.storage.schema import events, retrainings
-from preceptor_service.studies.design import Design
 from preceptor_service.studies.opening import open_study
 from preceptor_service.tutors.store import add_tutor
 from tests.support.browsers import MARKUP, PHONE, chromium, fits_the_width

@@ -49,8 +49,8 @@ class Appender:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._connection: postgres.Connection | None = None
-        self._connecting: asyncio.Task[postgres.Connection] | None = None
+        self._connection: postgres.PostgresConnection | None = None
+        self._connecting: asyncio.Task[postgres.PostgresConnection] | None = None
         self._server_ahead = 0.0  # its clock less our monotonic one, never overestimated
 
     async def append(self, rows: list[Row]) -> bool:
@@ -61,7 +61,7 @@ class Appender:
                 # One order for every writer keeps writers from deadlock.
                 await self._send(sorted(rows), fresh_until)
             else:
-                await self._database.promptly(_insert, rows, fresh_until)
+                await self._database.with_timeout(_insert, rows, fresh_until)
         except (IntegrityError, psycopg.IntegrityError, Stale):
             return False
         return True

@@ -5,13 +5,13 @@ from collections import Counter, deque
 from collections.abc import Callable
 
 from preceptor.core.errors import Unavailable
-from preceptor_service.access.callers import Caller
 from preceptor_service.episodes.entries import Entry
 from preceptor_service.episodes.planning import Outcome
 from preceptor_service.episodes.recorder import Recorder
+from preceptor_service.web.callers import Caller
+from preceptor_service.web.rate_limits import REFUSAL_PAUSE
 
 LARGEST_BATCH = 256
-REFUSAL_PAUSE = 0.25
 STUDENT_SHARE = 1 / 8  # of the queue. A key may use all of it, since one often serves every student.
 
 # Called with an outcome for each entry, or with what failed them all. It must not raise.

@@ -11,10 +11,10 @@ from preceptor.core.columns import NONE
 from preceptor.core.errors import Forbidden, InvalidInput, some
 from preceptor.core.tracking.steps import skill_positions
 from preceptor_service import clock
-from preceptor_service.access.callers import Caller
 from preceptor_service.access.pseudonyms import Pseudonyms
 from preceptor_service.episodes.messages import Choice, Decide, End, Message, Result, Score, Situation, Step
 from preceptor_service.tutors.registered import RegisteredTutor
+from preceptor_service.web.callers import Caller
 
 
 class EpisodeKey(NamedTuple):

@@ -8,14 +8,14 @@ from pydantic import ValidationError
 
 from preceptor.core.errors import InvalidInput, PreceptorError
 from preceptor.core.strict import trim_unknown
-from preceptor_service.access.callers import Caller
-from preceptor_service.catalog import Catalog
+from preceptor_service import metrics
+from preceptor_service.config.cache import ConfigCache
 from preceptor_service.episodes.batching import LARGEST_BATCH, Batcher
 from preceptor_service.episodes.entries import Entry, make_entry
 from preceptor_service.episodes.messages import EVENT, EVENT_FIELDS, Decide, Events, Message
 from preceptor_service.episodes.planning import Outcome
-from preceptor_service.monitoring import metrics
 from preceptor_service.tutors.store import unknown_tutor
+from preceptor_service.web.callers import Caller
 from preceptor_service.web.errors import describe
 
 SHARED_FIELDS = ("tutor", "student", "episode", "cohort")
@@ -23,12 +23,12 @@ Checked = Sequence[Entry | PreceptorError]
 
 
 class Intake:
-    def __init__(self, catalog: Catalog, batcher: Batcher) -> None:
-        self._catalog, self._batcher = catalog, batcher
+    def __init__(self, config: ConfigCache, batcher: Batcher) -> None:
+        self._config, self._batcher = config, batcher
 
     async def decide(self, caller: Caller, request: Decide) -> dict[str, Any]:
-        if not self._catalog.version_for(request.tutor):
-            await self._catalog.catch_up()  # the tutor or its policy may be a moment old
+        if not self._config.version_for(request.tutor):
+            await self._config.catch_up()  # the tutor or its policy may be a moment old
         entries, riding = self.decision_entries(caller, request)
         return decision_reply(request.request_id, riding, await self._batcher.outcomes(caller, entries))
 
@@ -43,8 +43,8 @@ class Intake:
     async def events(self, caller: Caller, request: Events) -> dict[str, Any]:
         """A long list is taken in parts, so that decisions are served in between."""
         named = (event.get("tutor", request.tutor) for event in request.events if isinstance(event, dict))
-        if any(isinstance(tutor, str) and tutor not in self._catalog.tutors for tutor in named):
-            await self._catalog.catch_up()
+        if any(isinstance(tutor, str) and tutor not in self._config.tutors for tutor in named):
+            await self._config.catch_up()
         results = []
         for start in range(0, len(request.events), LARGEST_BATCH):
             checked = self._entries(caller, request, request.events[start : start + LARGEST_BATCH])
@@ -70,9 +70,9 @@ class Intake:
 
     def _entry(self, caller: Caller, message: Message) -> Entry:
         caller.require_tutor(message.tutor)
-        if not (tutor := self._catalog.tutors.get(message.tutor)):
+        if not (tutor := self._config.tutors.get(message.tutor)):
             raise unknown_tutor(message.tutor)
-        return make_entry(message, tutor, self._catalog.pseudonyms, caller)
+        return make_entry(message, tutor, self._config.pseudonyms, caller)
 
 
 def decision_reply(request_id: str, riding: Checked | None, outcomes: list[Outcome]) -> dict[str, Any]:

@@ -11,19 +11,19 @@ import numpy as np
 from sqlalchemy import Connection, select
 
 from preceptor.core.errors import Erased, Unavailable
+from preceptor_service import metrics
 from preceptor_service.access.pseudonyms import Pseudonyms
-from preceptor_service.catalog import Catalog
+from preceptor_service.config.cache import ConfigCache
+from preceptor_service.enrolment.randomisation import Newcomer, enrol
+from preceptor_service.enrolment.student_ids import spellings
 from preceptor_service.episodes import history, log
 from preceptor_service.episodes.appending import Appender
 from preceptor_service.episodes.cache import EpisodeCache
 from preceptor_service.episodes.entries import Entry, EpisodeKey
 from preceptor_service.episodes.planning import Outcome, Plan
 from preceptor_service.episodes.state import Episode, from_bytes, head_of, rebuild
-from preceptor_service.monitoring import metrics
 from preceptor_service.storage.database import Database
 from preceptor_service.storage.schema import assignments
-from preceptor_service.studies.assigning import Newcomer, enrol
-from preceptor_service.studies.spellings import spellings
 
 ATTEMPTS = 20
 EPISODES_A_READ = 32
@@ -32,8 +32,8 @@ Waiting = dict[EpisodeKey, list[Entry]]
 
 
 class Recorder:
-    def __init__(self, database: Database, catalog: Catalog, cache: EpisodeCache) -> None:
-        self._database, self._catalog, self._cache = database, catalog, cache
+    def __init__(self, database: Database, config: ConfigCache, cache: EpisodeCache) -> None:
+        self._database, self._config, self._cache = database, config, cache
         self._appender = Appender(database)
         self._rng = np.random.default_rng()
 
@@ -75,24 +75,24 @@ class Recorder:
     async def _commit(self, rows: list[log.Row]) -> set[EpisodeKey]:
         """If nothing was committed, the episodes to read again: repeats, lost races and stale caches."""
         if rows and not await self._appender.append(rows):
-            return await self._database.promptly(log.find_clashes, rows) or set(map(log.key_of, rows))
+            return await self._database.with_timeout(log.find_clashes, rows) or set(map(log.key_of, rows))
         return set()
 
     async def _from_cache(self, keys: set[EpisodeKey]) -> dict[EpisodeKey, Episode]:
-        catalog, episodes = self._catalog, {}
+        config, episodes = self._config, {}
         for key, packed in (await self._cache.exchange(keys)).items():
             version, head, pinned, folded, tracked, pretest, revision = from_bytes(packed)
-            if not (folded or pinned) or version != catalog.version_for(
+            if not (folded or pinned) or version != config.version_for(
                 key.tutor, version if pinned else None
             ):
                 continue
-            if 0 <= revision < catalog.revision and math.isnan(pretest):
+            if 0 <= revision < config.revision and math.isnan(pretest):
                 continue  # a roster may have given the pretest since
-            if not pinned and key.tutor in catalog.studies:
+            if not pinned and key.tutor in config.studies:
                 continue  # enrolment needs the pretest, which only the log has
-            if policy := catalog.loaded_policy(key.tutor, version):
+            if policy := config.loaded_policy(key.tutor, version):
                 episodes[key] = Episode(
-                    catalog.tutors[key.tutor], policy, head, pinned, folded, tracked, pretest, revision
+                    config.tutors[key.tutor], policy, head, pinned, folded, tracked, pretest, revision
                 )
         return episodes
 
@@ -118,7 +118,7 @@ class Recorder:
         self, known: dict[EpisodeKey, Episode | None], waiting: Waiting
     ) -> dict[EpisodeKey, Episode]:
         """The episodes whose state is right as it stands, as for a repeat, or is not needed."""
-        catalog, episodes = self._catalog, {}
+        config, episodes = self._config, {}
         entries = [entry for key in known for entry in waiting[key]]
         marks = {
             (entry.key.student, mark)
@@ -126,35 +126,35 @@ class Recorder:
             for mark in (entry.mark, entry.correction_mark(False), entry.correction_mark(True))
         }
         choices = {entry.mark for entry in entries if entry.kind == "choice"}
-        for key, rows in (await self._database.promptly(log.glance, known, marks, choices)).items():
+        for key, rows in (await self._database.with_timeout(log.glance, known, marks, choices)).items():
             episode, head = known[key], head_of(rows)
             if episode and episode.head == head:
                 episodes[key] = replace(episode, rows=rows, checked=True)
             elif rows and _only_reports(waiting[key]):
-                tutor, policy = catalog.tutors[key.tutor], await catalog.policy(key.tutor, "")
+                tutor, policy = config.tutors[key.tutor], await config.policy(key.tutor, "")
                 episodes[key] = Episode(tutor, policy, head, False, b"", b"", rows=rows, checked=True)
         return episodes
 
     async def _rebuild(
         self, known: dict[EpisodeKey, Episode | None], waiting: Waiting
     ) -> dict[EpisodeKey, Episode]:
-        catalog, logs = self._catalog, await self._database.promptly(log.read, known)
+        config, logs = self._config, await self._database.with_timeout(log.read, known)
         enrolled = await self._enrol(logs, waiting)
         studies = {
             key: enrolled[key][1] if key in enrolled else history.study(rows) for key, rows in logs.items()
         }
         members = {key: study for key, study in studies.items() if study}
-        revision = catalog.revision
-        pretests = await self._database.promptly(_roster_pretests, members) if members else {}
+        revision = config.revision
+        pretests = await self._database.with_timeout(_roster_pretests, members) if members else {}
         episodes, sources = {}, {}
         for key, rows in logs.items():
             own = enrolled[key][0] if key in enrolled else history.last_policy(rows)
-            policy = await catalog.policy(key.tutor, catalog.version_for(key.tutor, own))
+            policy = await config.policy(key.tutor, config.version_for(key.tutor, own))
             if (episode := known[key]) and (episode.policy, episode.head) == (policy, head_of(rows)):
                 # The state is current, and the plan replays the rows if it has to.
                 episodes[key] = replace(episode, rows=rows, checked=True)
             else:
-                sources[key] = catalog.tutors[key.tutor], policy, rows, pretests.get(key, math.nan)
+                sources[key] = config.tutors[key.tutor], policy, rows, pretests.get(key, math.nan)
         work = list(sources.values())
         rebuilt = (
             await asyncio.to_thread(rebuild, work)
@@ -172,16 +172,16 @@ class Recorder:
     async def _enrol(self, logs: log.Logs, waiting: Waiting) -> dict[EpisodeKey, tuple[str, str]]:
         """The version and study of each episode that is about to make its first decision in a study."""
         enrolled = {}
-        for tutor, study in self._catalog.studies.items():
+        for tutor, study in self._config.studies.items():
             newcomers = {
-                key: _newcomer(key, rows, waiting[key], self._catalog.pseudonyms)
+                key: _newcomer(key, rows, waiting[key], self._config.pseudonyms)
                 for key, rows in logs.items()
                 if key.tutor == tutor
                 and not history.last_policy(rows)
                 and any(entry.kind == "decision" for entry in waiting[key])
             }
             if newcomers:
-                conditions = await self._database.promptly(
+                conditions = await self._database.with_timeout(
                     enrol, study.name, list(newcomers.values()), atomic=True
                 )
                 for key in newcomers:

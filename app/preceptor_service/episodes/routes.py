@@ -4,11 +4,13 @@ from typing import Annotated, Any
 
 from fastapi import Body
 
+from preceptor_service.episodes.intake import Intake
 from preceptor_service.episodes.messages import Decide, Decision, EventResults, Events
-from preceptor_service.web.dependencies import Frontend, ThisWorker
+from preceptor_service.web.dependencies import Frontend, from_state
 from preceptor_service.web.parsing import JsonRouter
 
 router = JsonRouter(tags=["Tutoring"])
+IntakeDep = Annotated[Intake, from_state("intake")]
 
 WHO = {"tutor": "its2", "student": "s17"}
 FEATURES = {"pctCorrect": 0.6, "nTotalHint": None}
@@ -54,14 +56,14 @@ def _examples(bodies: dict[str, Any]) -> Any:
 
 @router.post("/decide", response_model=Decision, response_model_exclude_unset=True)
 async def decide(
-    request: Annotated[Decide, _examples(DECISIONS)], caller: Frontend, worker: ThisWorker
+    request: Annotated[Decide, _examples(DECISIONS)], caller: Frontend, intake: IntakeDep
 ) -> Any:
     """Draw the next action, and log it before replying. A repeated `request_id` gets the same action."""
-    # Most requests take `Front.decide_directly` through the same steps; the unusual and the wrong come here.
-    return await worker.intake.decide(caller, request)
+    # Most requests take `FastPath.submit` through the same steps; the unusual and the wrong come here.
+    return await intake.decide(caller, request)
 
 
 @router.post("/events", response_model=EventResults)
-async def events(request: Annotated[Events, _examples(EVENTS)], caller: Frontend, worker: ThisWorker) -> Any:
+async def events(request: Annotated[Events, _examples(EVENTS)], caller: Frontend, intake: IntakeDep) -> Any:
     """Log what happened. Each event is accepted or rejected by itself, and sending one twice is safe."""
-    return await worker.intake.events(caller, request)
+    return await intake.events(caller, request)

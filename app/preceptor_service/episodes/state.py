@@ -45,7 +45,7 @@ class Episode:
     folded: bytes  # the fold's record; empty if the log must be replayed before the next decision
     tracked: bytes  # the tracker's record
     pretest: float = math.nan  # as of the fold's record
-    roster_revision: int = -1  # in a study, the catalog's revision when its roster was read for a pretest
+    roster_revision: int = -1  # in a study, the config's revision when its roster was read for a pretest
     # What the present batch has added; and if `checked` against the log, at least the rows that it repeats.
     rows: list[Row] = field(default_factory=list)
     checked: bool = False

@@ -3,24 +3,24 @@
 from sqlalchemy import Connection, select
 
 from preceptor.core.columns import ALLOWED_SEPARATOR
+from preceptor_service.config.cache import ConfigCache
+from preceptor_service.storage.database import Database
 from preceptor_service.storage.schema import events
-from preceptor_service.worker import Worker
 
 RECENT = 2000
 # Below either of these, chance alone looks like drift.
 FEWEST_DECISIONS, FEWEST_STUDENTS = 200, 30
 
 
-async def feature_drift(worker: Worker, name: str) -> dict[str, float]:
+async def feature_drift(config: ConfigCache, database: Database, name: str) -> dict[str, float]:
     """For each input of the tutor's live policy; nothing for a fixed rule, or with too few decisions."""
-    catalog = worker.catalog
-    policy = await catalog.policy(name, catalog.version_for(name))
+    policy = await config.policy(name, config.version_for(name))
     if policy.profile is None:
         return {}
-    recent = await worker.database.promptly(_recent_features, name)
+    recent = await database.with_timeout(_recent_features, name)
     if len(recent) < FEWEST_DECISIONS or len({student for student, _ in recent}) < FEWEST_STUDENTS:
         return {}
-    tutor = catalog.tutors[name]
+    tutor = config.tutors[name]
     columns = [tutor.features.index(feature) for feature in policy.features]
     distances = policy.profile.drift(tutor.unpack([packed for _, packed in recent])[:, columns])
     return dict(zip(policy.features, distances.tolist(), strict=True))

@@ -51,7 +51,7 @@ class Readiness:
         await asyncio.sleep(max(0, self._next_probe - time.monotonic()))
         suspected = self._outages.suspected
         try:
-            await self._database.promptly(
+            await self._database.with_timeout(
                 _insert_and_delete, *(LARGE_PROBE if suspected else (1, 0)), atomic=True
             )
         finally:

@@ -1,6 +1,7 @@
 """Health checks and metrics."""
 
 from contextlib import suppress
+from typing import Annotated
 
 from fastapi import APIRouter, Request
 from fastapi.responses import PlainTextResponse
@@ -12,12 +13,16 @@ from prometheus_client.registry import Collector
 from pydantic import BaseModel
 
 from preceptor.core.errors import Unavailable
+from preceptor_service.config.dependencies import ConfigDep
+from preceptor_service.metrics import start_at_zero
 from preceptor_service.monitoring.drift import feature_drift
-from preceptor_service.monitoring.metrics import start_at_zero
-from preceptor_service.storage.redis import PROBE
-from preceptor_service.web.dependencies import Scraper, ThisWorker
+from preceptor_service.monitoring.readiness import Readiness
+from preceptor_service.storage.redis import PROBE, OptionalRedis
+from preceptor_service.web.dependencies import DatabaseDep, Scraper, from_state
 
 router = APIRouter(tags=["Monitoring"])
+ReadinessDep = Annotated[Readiness, from_state("readiness")]
+RedisDep = Annotated[OptionalRedis, from_state("redis")]
 
 
 class Health(BaseModel):
@@ -41,14 +46,21 @@ async def alive() -> Health:
 
 
 @router.get("/readyz")
-async def ready(worker: ThisWorker) -> Health:
+async def ready(readiness: ReadinessDep) -> Health:
     """The log can be written. Redis is not needed to serve."""
-    await worker.readiness.check()
+    await readiness.check()
     return Health()
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
-async def metrics(_: Scraper, worker: ThisWorker, request: Request) -> PlainTextResponse:
+async def metrics(
+    _: Scraper,
+    config: ConfigDep,
+    database: DatabaseDep,
+    readiness: ReadinessDep,
+    redis: RedisDep,
+    request: Request,
+) -> PlainTextResponse:
     """In Prometheus's text format, summed over this server's workers."""
     drift = GaugeMetricFamily(
         "preceptor_feature_drift",
@@ -57,23 +69,18 @@ async def metrics(_: Scraper, worker: ThisWorker, request: Request) -> PlainText
     )
     database_up = False
     with suppress(Unavailable):
-        await worker.readiness.check()
+        await readiness.check()
         database_up = True
-        await worker.catalog.refresh()
-        for tutor in list(worker.catalog.tutors):
-            for feature, distance in (await feature_drift(worker, tutor)).items():
+        await config.refresh()
+        for tutor in list(config.tutors):
+            for feature, distance in (await feature_drift(config, database, tutor)).items():
                 drift.add_metric([tutor, feature], distance)
     gauges = [drift, GaugeMetricFamily("preceptor_database_up", "Whether it takes writes", database_up)]
-    if worker.settings.redis_url:
+    if redis.is_configured:
         gauges.append(
-            GaugeMetricFamily(
-                "preceptor_redis_up", "Whether it takes writes", bool(await worker.redis.call(*PROBE))
-            )
+            GaugeMetricFamily("preceptor_redis_up", "Whether it takes writes", bool(await redis.call(*PROBE)))
         )
-    live = {
-        name: (worker.catalog.version_for(name), tutor.actions)
-        for name, tutor in worker.catalog.tutors.items()
-    }
+    live = {name: (config.version_for(name), tutor.actions) for name, tutor in config.tutors.items()}
     start_at_zero(filter(None, (route.path for route in iter_route_contexts(request.app.routes))), live)
     registry = CollectorRegistry()
     MultiProcessCollector(registry)

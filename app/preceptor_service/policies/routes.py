@@ -5,7 +5,7 @@ from pydantic import Field
 from preceptor.core.strict import Strict
 from preceptor.core.tutor import Label, TutorName
 from preceptor_service.policies import store
-from preceptor_service.web.dependencies import Admin, ThisWorker, change
+from preceptor_service.web.dependencies import Admin, DatabaseDep
 from preceptor_service.web.parsing import JsonRouter
 
 router = JsonRouter(prefix="/admin/policies", tags=["Policies"])
@@ -22,21 +22,21 @@ class Rollback(Strict):
 
 
 @router.get("")
-async def list_policies(caller: Admin, worker: ThisWorker) -> list[store.PolicyListing]:
-    return await worker.database.promptly(store.list_policies, caller.tutor)
+async def list_policies(caller: Admin, database: DatabaseDep) -> list[store.PolicyListing]:
+    return await database.with_timeout(store.list_policies, caller.tutor)
 
 
 @router.post("/promote")
-async def promote(request: Live, caller: Admin, worker: ThisWorker) -> Live:
+async def promote(request: Live, caller: Admin, database: DatabaseDep) -> Live:
     """Make a stored version live for new episodes."""
     caller.require_tutor(request.tutor)
-    await change(worker, store.promote, caller.actor, request.tutor, request.version)
+    await database.transact(store.promote, caller.actor, request.tutor, request.version)
     return request
 
 
 @router.post("/rollback")
-async def roll_back(request: Rollback, caller: Admin, worker: ThisWorker) -> Live:
+async def roll_back(request: Rollback, caller: Admin, database: DatabaseDep) -> Live:
     """Withdraw a version. Its open episodes move to the version in the reply."""
     caller.require_tutor(request.tutor)
-    live = await change(worker, store.roll_back, caller.actor, request.tutor, request.version)
+    live = await database.transact(store.roll_back, caller.actor, request.tutor, request.version)
     return Live(tutor=request.tutor, version=live)

@@ -12,12 +12,13 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from sqlalchemy import Connection
 
 from preceptor_service import clock
+from preceptor_service.config.dependencies import ConfigDep
+from preceptor_service.enrolment.store import read_studies
 from preceptor_service.monitoring import drift
 from preceptor_service.policies.store import list_policies
 from preceptor_service.status import activity, evidence
 from preceptor_service.studies.progress import progress
-from preceptor_service.studies.store import read_studies
-from preceptor_service.web.dependencies import ThisWorker, Watcher
+from preceptor_service.web.dependencies import DatabaseDep, Monitor
 
 router = APIRouter(tags=["Monitoring"])
 
@@ -50,15 +51,15 @@ PAGE = templates.get_template("page.html")
 
 
 @router.get("/status", response_class=HTMLResponse)
-async def status(caller: Watcher, worker: ThisWorker) -> HTMLResponse:
+async def status(caller: Monitor, config: ConfigDep, database: DatabaseDep) -> HTMLResponse:
     """A page for people. A browser asks for a name and a password: give any name, and the key."""
-    await worker.catalog.catch_up()
+    await config.catch_up()
     tutors = []
     async with READING:
-        for name, tutor in sorted(worker.catalog.tutors.items()):
+        for name, tutor in sorted(config.tutors.items()):
             if caller.tutor in (None, name):
-                facts = await worker.database.transact(_read, name)
-                distances = await drift.feature_drift(worker, name)
+                facts = await database.transact(_read, name)
+                distances = await drift.feature_drift(config, database, name)
                 tutors.append({"definition": tutor.definition, "drift": distances, **facts})
     page = PAGE.render(tutors=tutors, now=clock.now(), style=STYLE, drift=drift)
     return HTMLResponse(page, headers=HEADERS)

@@ -52,7 +52,7 @@ class Database:
         async with self._transaction(self._patient, atomic=True) as connection:
             return await connection.run_sync(work, *args, **kwargs)
 
-    async def promptly(self, work: Callable[..., Result], *args: Any, atomic: bool = False) -> Result:
+    async def with_timeout(self, work: Callable[..., Result], *args: Any, atomic: bool = False) -> Result:
         """Run `work` or fail within the timeout. Unless `atomic`, it may write in one statement only."""
         deadline = asyncio.get_running_loop().time() + self.timeout
 

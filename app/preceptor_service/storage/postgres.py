@@ -49,12 +49,12 @@ class Cursor(psycopg.AsyncCursor[Any]):
         return [((result.fname(n) or b"").decode(), result.ftype(n)) for n in range(result.nfields)]
 
 
-class Connection(psycopg.AsyncConnection[Any]):
+class PostgresConnection(psycopg.AsyncConnection[Any]):
     is_direct: bool
     preamble: list[Statement]  # what each transaction must start with
 
 
-async def connect(url: str, settings: dict[str, str]) -> Connection:
+async def connect(url: str, settings: dict[str, str]) -> PostgresConnection:
     """Open a connection. The URL and libpq's environment variables overrule the defaults here."""
     given = conninfo_to_dict(url)
     defaults = {"fallback_application_name": "preceptor", "tcp_user_timeout": "15000"}
@@ -65,7 +65,7 @@ async def connect(url: str, settings: dict[str, str]) -> Connection:
     if given.get("sslrootcert", os.environ.get("PGSSLROOTCERT")) == "system":
         _use_system_certificates()
     options: dict[str, Any] = defaults | given | {"client_encoding": "UTF8"}
-    connection = await Connection.connect(
+    connection = await PostgresConnection.connect(
         autocommit=True, prepare_threshold=None, cursor_factory=Cursor, **options
     )
     try:
@@ -79,7 +79,7 @@ async def connect(url: str, settings: dict[str, str]) -> Connection:
     return connection
 
 
-async def _configure(connection: Connection, settings: dict[str, str]) -> None:
+async def _configure(connection: PostgresConnection, settings: dict[str, str]) -> None:
     # A pooler greets its clients with a made-up process id, since it must route their cancellations.
     (session,) = await pipeline(connection, Statement(b"SELECT pg_backend_pid()"))
     connection.is_direct = session.get_value(0, 0) == b"%d" % connection.info.backend_pid
@@ -140,7 +140,7 @@ def encode_array(type_name: str, values: Sequence[Any]) -> bytes:
     return struct.pack("!5i", 1, 1, oid, len(items), 1) + b"".join(items)
 
 
-def is_closed(connection: Connection) -> bool:
+def is_closed(connection: PostgresConnection) -> bool:
     """Whether the server has ended this idle connection. It takes no round trip."""
     with suppress(psycopg.OperationalError):
         connection.pgconn.consume_input()  # the server's last message
@@ -148,7 +148,7 @@ def is_closed(connection: Connection) -> bool:
     return connection.closed
 
 
-def cut(connection: Connection) -> None:
+def cut(connection: PostgresConnection) -> None:
     """Fail whatever waits on the connection. Cancelling would need an answer from a server that may hang."""
     with (
         suppress(OSError, psycopg.OperationalError),
@@ -157,7 +157,7 @@ def cut(connection: Connection) -> None:
         own.shutdown(socket.SHUT_RDWR)
 
 
-async def pipeline(connection: Connection, *statements: Statement) -> list[Result]:
+async def pipeline(connection: PostgresConnection, *statements: Statement) -> list[Result]:
     """Run the statements in one round trip, as one transaction, which commits unless they include BEGIN.
 
     This calls libpq directly, since psycopg's own pipeline takes more CPU time than a decision.

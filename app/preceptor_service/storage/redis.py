@@ -29,6 +29,7 @@ class OptionalRedis:
         self._connection: Any = (
             ConnectionPool.from_url(url, socket_timeout=None, protocol=2).make_connection() if url else None
         )
+        self.is_configured = bool(url)
         self._turn = asyncio.Lock()
         self._is_usable = False
         self._last_cause = ""

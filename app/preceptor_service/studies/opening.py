@@ -6,11 +6,11 @@ from sqlalchemy import Connection, insert, update
 
 from preceptor.core.errors import Conflict
 from preceptor_service import clock
+from preceptor_service.enrolment.design import Design, Study
+from preceptor_service.enrolment.store import open_studies, read_studies, read_study
 from preceptor_service.policies.store import check_serves, read_releases
 from preceptor_service.storage import audit
 from preceptor_service.storage.schema import studies
-from preceptor_service.studies.design import Design, Study
-from preceptor_service.studies.store import open_studies, read_studies, read_study
 
 # A study is announced as open only after this, when every worker assigns its students.
 NOTICE_SECONDS = 1.5 * audit.POLL_SECONDS

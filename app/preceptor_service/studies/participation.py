@@ -6,10 +6,10 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, ScalarSelect, case, select
 
+from preceptor_service.enrolment.design import Study
 from preceptor_service.episodes import history, log
 from preceptor_service.storage.database import in_pages
 from preceptor_service.storage.schema import assignments, events
-from preceptor_service.studies.design import Study
 from preceptor_service.studies.membership import belongs
 
 OTHER = events.alias()

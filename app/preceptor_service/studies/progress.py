@@ -7,12 +7,12 @@ from pydantic import BaseModel, Field
 from sqlalchemy import Connection, select
 
 from preceptor_service import clock
+from preceptor_service.enrolment.consent import withheld
+from preceptor_service.enrolment.design import Design
+from preceptor_service.enrolment.store import read_studies, read_study
 from preceptor_service.storage.database import in_pages
 from preceptor_service.storage.schema import assignments, releases, studies
-from preceptor_service.studies.consent import withheld
-from preceptor_service.studies.design import Design
 from preceptor_service.studies.participation import Participation
-from preceptor_service.studies.store import read_studies, read_study
 
 
 class Counts(BaseModel):

@@ -11,13 +11,13 @@ from preceptor.core.errors import Conflict, InvalidInput, some
 from preceptor.core.strict import Strict
 from preceptor.core.tutor import TutorName
 from preceptor_service.access.pseudonyms import Pseudonyms
+from preceptor_service.enrolment.consent import refused, take_answers
+from preceptor_service.enrolment.randomisation import Newcomer, enrol
+from preceptor_service.enrolment.store import open_studies, read_study
+from preceptor_service.enrolment.student_ids import on_record, refuse_rounded, spellings, strangers, with_hint
 from preceptor_service.episodes.messages import Flag, Id
 from preceptor_service.storage import audit
 from preceptor_service.storage.schema import assignments, consents, events
-from preceptor_service.studies.assigning import Newcomer, enrol
-from preceptor_service.studies.consent import refused, take_answers
-from preceptor_service.studies.spellings import on_record, refuse_rounded, spellings, strangers, with_hint
-from preceptor_service.studies.store import open_studies, read_study
 
 LONGEST_ROSTER = 10_000
 

@@ -9,7 +9,8 @@ from sqlalchemy import Connection, select
 
 from preceptor_service import clock
 from preceptor_service.access.pseudonyms import Pseudonyms
-from preceptor_service.catalog import Catalog
+from preceptor_service.config.cache import ConfigCache
+from preceptor_service.enrolment.student_ids import spellings
 from preceptor_service.episodes import history, log
 from preceptor_service.episodes.batching import LARGEST_BATCH
 from preceptor_service.episodes.cache import EpisodeCache
@@ -20,7 +21,6 @@ from preceptor_service.storage.database import Database
 from preceptor_service.storage.redis import OptionalRedis
 from preceptor_service.storage.schema import assignments, events, studies
 from preceptor_service.studies.membership import Memberships
-from preceptor_service.studies.spellings import spellings
 from preceptor_service.tutors.store import read_tutor
 
 
@@ -107,9 +107,9 @@ def _logged_tests(connection: Connection, tutor: str) -> dict[str, dict[str, lis
 
 async def log_scores(database: Database, actor: str, entries: Sequence[Entry]) -> None:
     """An interrupted load can be run again, and adds only what is missing."""
-    catalog = Catalog(database)
-    await catalog.refresh()
-    with closing(Recorder(database, catalog, EpisodeCache(OptionalRedis(None)))) as recorder:
+    config = ConfigCache(database)
+    await config.refresh()
+    with closing(Recorder(database, config, EpisodeCache(OptionalRedis(None)))) as recorder:
         for start in range(0, len(entries), LARGEST_BATCH):
             await recorder.record(entries[start : start + LARGEST_BATCH])
     await database.transact(audit.record, actor, "scores load", scores=len(entries))

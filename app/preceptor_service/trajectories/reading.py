@@ -11,10 +11,10 @@ from sqlalchemy import ColumnElement, Connection, select, true
 
 from preceptor.core.columns import ABANDONED_AFTER, COLUMNS, NAMED_POSTTEST, kind_of
 from preceptor_service import clock
+from preceptor_service.enrolment.consent import withheld
 from preceptor_service.episodes import history, log
 from preceptor_service.storage.database import in_pages
 from preceptor_service.storage.schema import assignments, events
-from preceptor_service.studies.consent import withheld
 from preceptor_service.studies.membership import Memberships
 from preceptor_service.trajectories.selection import Selection
 from preceptor_service.tutors.store import read_tutor

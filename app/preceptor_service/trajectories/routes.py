@@ -13,8 +13,8 @@ from fastapi.responses import StreamingResponse
 
 from preceptor.core.errors import Unavailable
 from preceptor_service.trajectories.selection import Selection, begin_export
-from preceptor_service.web.connection import DOWNLOAD_TIMEOUTS
-from preceptor_service.web.dependencies import Researcher, ThisWorker
+from preceptor_service.web.dependencies import DatabaseDep, Researcher, SettingsDep
+from preceptor_service.web.protocol import DOWNLOAD_TIMEOUTS
 
 router = APIRouter(tags=["Research"])
 
@@ -28,13 +28,13 @@ EXPORTS = asyncio.Semaphore(3)
 EXPORTS_BY_KEY: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(2))
 
 
-async def _exporter(caller: Researcher, worker: ThisWorker) -> AsyncIterator[list[Process]]:
+async def _exporter(caller: Researcher, settings: SettingsDep) -> AsyncIterator[list[Process]]:
     """Holds one of the worker's export slots, and ends the process however the reply ends."""
     processes: list[Process] = []
     async with AsyncExitStack() as slots:
         try:
             # The wait outlasts a stalled download, whose slot is then free.
-            async with asyncio.timeout((DOWNLOAD_TIMEOUTS + 1) * worker.settings.client_timeout):
+            async with asyncio.timeout((DOWNLOAD_TIMEOUTS + 1) * settings.client_timeout):
                 await slots.enter_async_context(EXPORTS_BY_KEY[caller.key_id])
                 await slots.enter_async_context(EXPORTS)
         except TimeoutError:
@@ -56,12 +56,12 @@ async def _exporter(caller: Researcher, worker: ThisWorker) -> AsyncIterator[lis
 async def trajectories(
     selection: Annotated[Selection, Query()],
     caller: Researcher,
-    worker: ThisWorker,
+    database: DatabaseDep,
     processes: Annotated[list[Process], Depends(_exporter)],
 ) -> StreamingResponse:
     """The dataset table, under pseudonyms. The `Preceptor-As-Of` header gives the `as_of` that repeats it."""
     caller.require_tutor(selection.tutor)
-    selection = await worker.database.promptly(begin_export, caller.actor, selection)
+    selection = await database.with_timeout(begin_export, caller.actor, selection)
     # -P keeps the working directory, which may have an `app` of its own, off the import path.
     command = (sys.executable, "-P", "-m", "preceptor_service.trajectories")
     process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, limit=CHUNK_BYTES)

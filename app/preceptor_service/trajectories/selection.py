@@ -9,10 +9,12 @@ from preceptor.core.errors import InvalidInput, NotFound
 from preceptor.core.strict import Strict
 from preceptor.core.tutor import Label, TutorName
 from preceptor_service import clock
+from preceptor_service.enrolment.consent import withheld
+from preceptor_service.enrolment.store import read_study
+from preceptor_service.episodes import log
 from preceptor_service.episodes.messages import Moment
 from preceptor_service.storage import audit
 from preceptor_service.storage.schema import policies
-from preceptor_service.studies.store import read_study
 from preceptor_service.tutors.store import read_tutor
 
 Format = Literal["csv", "jsonl", "parquet"]
@@ -45,3 +47,10 @@ def begin_export(connection: Connection, actor: str, selection: Selection) -> Se
     selection = selection.model_copy(update={"as_of": clock.to_datetime(as_of)})
     audit.record(connection, actor, "export", **selection.model_dump(mode="json", exclude_none=True))
     return selection
+
+
+def withheld_notice(connection: Connection, tutor: str) -> str:
+    """For the commands that read a log: how many of its students they leave out, if any."""
+    left_out = withheld(connection, tutor)
+    count = len(left_out and left_out.intersection(connection.scalars(log.episodes_of(tutor))))
+    return f"{count:,} students of {tutor} are left out, for lack of consent\n" if count else ""

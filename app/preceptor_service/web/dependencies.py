@@ -1,26 +1,31 @@
-"""What routes ask for: the worker, and a caller with the right role."""
+"""FastAPI dependencies: the worker's shared resources, and a caller who has the right role."""
 
-from collections.abc import Awaitable, Callable
-from typing import Annotated, Concatenate
+from typing import Annotated, Any
 
 from fastapi import Depends, Request
 from fastapi.security import HTTPBearer
-from sqlalchemy import Connection
 
-from preceptor_service.access.callers import Caller
-from preceptor_service.storage.database import Arguments, Result
-from preceptor_service.worker import Worker
+from preceptor_service.settings import Settings
+from preceptor_service.storage.database import Database
+from preceptor_service.web.callers import Caller
 
 FRONTEND_ROLES = ("tutor", "student")
-# The front has already checked the credential; this puts it in the OpenAPI schema.
+# The middleware has already checked the credential. This only puts it in the OpenAPI schema.
 BEARER = HTTPBearer(auto_error=False, description="A key, or a student's token")
 
 
-async def _worker(request: Request) -> Worker:
-    return request.state.worker
+def from_state(name: str) -> Any:
+    """Depend on the resource that the application's lifespan yields under this name."""
+
+    async def get(request: Request) -> Any:
+        return getattr(request.state, name)
+
+    return Depends(get)
 
 
-def _caller(*roles: str, every_tutor: bool = False) -> Callable[..., Awaitable[Caller]]:
+def _with_role(*roles: str, every_tutor: bool = False) -> Any:
+    """Depend on a caller who is an admin or has one of these roles."""
+
     async def check(request: Request, _: Annotated[object, Depends(BEARER)]) -> Caller:
         caller: Caller = request.scope["caller"]
         caller.require(*roles)
@@ -28,27 +33,16 @@ def _caller(*roles: str, every_tutor: bool = False) -> Callable[..., Awaitable[C
             caller.require_tutor(None)
         return caller
 
-    return check
+    return Depends(check)
 
 
-ThisWorker = Annotated[Worker, Depends(_worker)]
-Frontend = Annotated[Caller, Depends(_caller(*FRONTEND_ROLES))]
-Backend = Annotated[Caller, Depends(_caller("tutor"))]
-Researcher = Annotated[Caller, Depends(_caller("researcher"))]
-Watcher = Annotated[Caller, Depends(_caller("monitor", "researcher"))]
-Scraper = Annotated[Caller, Depends(_caller("monitor", "researcher", "tutor", every_tutor=True))]
-Admin = Annotated[Caller, Depends(_caller())]
-DeploymentAdmin = Annotated[Caller, Depends(_caller(every_tutor=True))]
+SettingsDep = Annotated[Settings, from_state("settings")]
+DatabaseDep = Annotated[Database, from_state("database")]
 
-
-async def change(
-    worker: Worker,
-    work: Callable[Concatenate[Connection, Arguments], Result],
-    *args: Arguments.args,
-    **kwargs: Arguments.kwargs,
-) -> Result:
-    """Commit an administrative change, and see it in this worker before replying."""
-    await worker.catalog.refresh()  # a quick 503 if the database is down
-    result = await worker.database.transact(work, *args, **kwargs)
-    await worker.catalog.catch_up()
-    return result
+Frontend = Annotated[Caller, _with_role(*FRONTEND_ROLES)]
+Backend = Annotated[Caller, _with_role("tutor")]
+Researcher = Annotated[Caller, _with_role("researcher")]
+Monitor = Annotated[Caller, _with_role("monitor", "researcher")]
+Scraper = Annotated[Caller, _with_role("monitor", "researcher", "tutor", every_tutor=True)]
+Admin = Annotated[Caller, _with_role()]
+DeploymentAdmin = Annotated[Caller, _with_role(every_tutor=True)]

@@ -9,11 +9,11 @@ from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
 
-from preceptor_service.web.connection import Connection
-from preceptor_service.web.front import SMALL_BODY
+from preceptor_service.web.middleware import SMALL_BODY
+from preceptor_service.web.protocol import HttpProtocol
 
 
-class DecideShortcut(Connection):
+class DecideShortcut(HttpProtocol):
     _held = False  # a `/decide` whose body is still arriving
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
@@ -39,8 +39,8 @@ class DecideShortcut(Connection):
 
     def on_message_complete(self) -> None:
         if self._held and not self.flow.write_paused:
-            cycle, front = self.cycle, self.app_state["front"]
-            if front.decide_directly(cycle.scope, cycle.body, partial(self._reply, cycle)):
+            cycle, fast_path = self.cycle, self.app_state["fast_path"]
+            if fast_path.submit(cycle.scope, cycle.body, partial(self._reply, cycle)):
                 self._held = self._is_receiving = cycle.more_body = False
                 return
         self._release()

@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 from preceptor.core.bundle import Bundle
 from preceptor.core.errors import Conflict, InvalidInput, some
 from preceptor_service.storage.standalone import operator, transact
-from preceptor_service.studies.consent import withheld_notice
 from preceptor_service.trajectories.exporting import export_dataset
-from preceptor_service.trajectories.selection import Selection, begin_export
+from preceptor_service.trajectories.selection import Selection, begin_export, withheld_notice
 from preceptor_training.algorithms.registry import RULES
 from preceptor_training.data.dataset import Dataset
 from preceptor_training.data.folder import read_dataset

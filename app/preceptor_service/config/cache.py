@@ -11,15 +11,16 @@ from preceptor.core.policy import PolicyOutput
 from preceptor.core.runtime import BundlePolicy
 from preceptor_service import clock
 from preceptor_service.access import keys
-from preceptor_service.access.callers import Caller, read_token
 from preceptor_service.access.pseudonyms import Pseudonyms
+from preceptor_service.access.tokens import read_token
+from preceptor_service.enrolment.design import Study
+from preceptor_service.enrolment.store import open_studies
 from preceptor_service.policies.store import Releases, read_bundle, read_releases
 from preceptor_service.storage import schema
 from preceptor_service.storage.database import Database
-from preceptor_service.studies.design import Study
-from preceptor_service.studies.store import open_studies
 from preceptor_service.tutors.registered import RegisteredTutor
 from preceptor_service.tutors.store import read_tutors
+from preceptor_service.web.callers import Caller
 
 
 class NoPolicy(BundlePolicy):
@@ -32,7 +33,7 @@ class NoPolicy(BundlePolicy):
         return PolicyOutput(np.ones(allowed.shape), states["memory"], states["memory"], level, allowed)
 
 
-class Catalog:
+class ConfigCache:
     pseudonyms: Pseudonyms
 
     def __init__(self, database: Database) -> None:
@@ -59,7 +60,7 @@ class Catalog:
         await self.refresh()
 
     async def _refresh(self) -> None:
-        if changed := await self._database.promptly(_read, self.revision):
+        if changed := await self._database.with_timeout(_read, self.revision):
             self.revision, self.erasures, self.pseudonyms, *rest = changed
             self._releases, self.tutors, self.studies, self._keys = rest
             self._keys_by_id = {caller.key_id: caller for caller in self._keys.values()}
@@ -72,7 +73,7 @@ class Catalog:
         """Revoke for good the keys whose grace has run out."""
         now = clock.now()
         if due := [key.key_id for key in self._keys.values() if key.expires_at and key.expires_at <= now]:
-            await self._database.promptly(keys.end_graces, due, atomic=True)
+            await self._database.with_timeout(keys.end_graces, due, atomic=True)
 
     async def authenticate(self, credential: bytes) -> Caller:
         if not self.caller(credential):
@@ -109,7 +110,7 @@ class Catalog:
             policy: BundlePolicy = NoPolicy()
             if version:
                 await self.catch_up()  # another worker may have seen the tutor gain features first
-                bundle = await self._database.promptly(read_bundle, version)
+                bundle = await self._database.with_timeout(read_bundle, version)
                 policy = await asyncio.to_thread(BundlePolicy, bundle, self.tutors[tutor].definition)
             self._policies.setdefault((tutor, version), policy)
         return self._policies[tutor, version]

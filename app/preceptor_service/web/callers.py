@@ -1,9 +1,6 @@
 """Who is calling, by key or by a student's token, and what they may do."""
 
-from functools import lru_cache
-from typing import Any, NamedTuple
-
-import jwt
+from typing import NamedTuple
 
 from preceptor.core.errors import Forbidden, Unauthorized
 from preceptor_service import clock
@@ -45,28 +42,3 @@ class Caller(NamedTuple):
     def check_current(self) -> None:
         if self.expires_at is not None and self.expires_at <= clock.now():
             raise Unauthorized("the token has expired" if self.student else "the key was revoked")
-
-
-def issue_token(secret: bytes, holder: Caller) -> str:
-    """Sign a token that `read_token` turns back into `holder`."""
-    assert holder.expires_at is not None
-    claims = {
-        "key": holder.key_id,
-        "tutor": holder.tutor,
-        "sub": holder.student,
-        "exp": holder.expires_at // clock.SECOND,
-        "episode": holder.episode,
-        "cohort": holder.cohort,
-    }
-    return jwt.encode({name: value for name, value in claims.items() if value}, secret, "HS256")
-
-
-@lru_cache(10_000)
-def read_token(secret: bytes, token: bytes) -> Caller:
-    """Only the signature is checked here, so that the result can be cached; the caller checks the time."""
-    try:
-        claims: dict[str, Any] = jwt.decode(token, secret, ["HS256"], options={"verify_exp": False})
-    except jwt.InvalidTokenError:
-        raise Unauthorized("the key or token is not valid") from None
-    scope = claims["sub"], claims.get("episode"), claims.get("cohort")
-    return Caller(claims["key"], "student", claims["tutor"], claims["exp"] * clock.SECOND, *scope)

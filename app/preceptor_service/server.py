@@ -18,7 +18,7 @@ def serve(host: str, port: int, workers: int) -> None:
         # prometheus_client reads this when first imported, and adds up the workers' files in it.
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
         uvicorn.run(
-            "preceptor_service.web.service:create_app",
+            "preceptor_service.main:create_app",
             factory=True,
             host=host,
             port=port,

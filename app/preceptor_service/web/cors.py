@@ -9,13 +9,13 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import Response
 from starlette.types import ASGIApp, Scope
 
-from preceptor_service.monitoring import metrics
+from preceptor_service import metrics
 
 QUIET_SECONDS = 60  # anyone can send such a request, so it must not be able to fill the log
 
 
 def reply_headers(scope: Scope, origins: list[str]) -> list[tuple[bytes, bytes]]:
-    """What `Origins` adds for a listed origin, for a reply that does not pass through it."""
+    """What `LoggingCORSMiddleware` adds for a listed origin, for a reply that does not pass through it."""
     for name, origin in scope["headers"]:
         if name == b"origin" and origin.decode("latin-1") in origins:
             exposed = (b"access-control-expose-headers", b"Retry-After")
@@ -23,7 +23,7 @@ def reply_headers(scope: Scope, origins: list[str]) -> list[tuple[bytes, bytes]]
     return []
 
 
-class Origins(CORSMiddleware):
+class LoggingCORSMiddleware(CORSMiddleware):
     def __init__(self, app: ASGIApp, origins: list[str]) -> None:
         headers = ["Authorization", "Content-Type"]
         super().__init__(app, origins, ["POST"], headers, expose_headers=["Retry-After"], max_age=7200)

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from typing import Any
 
 import structlog
-from fastapi import FastAPI, Request
+from fastapi import Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware.errors import ServerErrorMiddleware
@@ -17,19 +17,21 @@ from starlette.responses import Response
 from starlette.types import ASGIApp
 
 from preceptor.core.errors import InvalidInput, PreceptorError
+from preceptor_service import metrics
 from preceptor_service.access import routes as access
+from preceptor_service.config.dependencies import sync_config
 from preceptor_service.episodes import routes as episodes
-from preceptor_service.monitoring import metrics
 from preceptor_service.monitoring import routes as monitoring
 from preceptor_service.policies import routes as policies
 from preceptor_service.settings import Settings
 from preceptor_service.status import routes as status
+from preceptor_service.students import routes as students
 from preceptor_service.studies import routes as studies
 from preceptor_service.trajectories import routes as trajectories
 from preceptor_service.web import docs
+from preceptor_service.web.cors import LoggingCORSMiddleware
 from preceptor_service.web.errors import ERRORS, error_response
-from preceptor_service.web.front import Front
-from preceptor_service.web.origins import Origins
+from preceptor_service.web.middleware import AdmissionMiddleware
 from preceptor_service.worker import Worker
 
 DESCRIPTION = "Decides what a tutoring system shows a student next. A 200 means that the log has it."
@@ -52,7 +54,7 @@ def create_app() -> ASGIApp:
             # What is alive now lives as long as the worker, and a batch's many small objects hold no cycles.
             gc.freeze()
             gc.set_threshold(20_000)
-            yield {"worker": worker, "front": front}
+            yield vars(worker)
 
     api = Api(
         title="Preceptor",
@@ -63,12 +65,16 @@ def create_app() -> ASGIApp:
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    for feature in (episodes, trajectories, access, policies, studies, monitoring, status, docs):
+    for feature in (episodes, trajectories, students, monitoring, status, docs):
         api.include_router(feature.router, responses=ERRORS)
+    for feature in (access, policies, studies):
+        api.include_router(
+            feature.router, responses=ERRORS, dependencies=[Depends(sync_config, scope="function")]
+        )
     api.add_exception_handler(RequestValidationError, _invalid)
     api.add_exception_handler(HTTPException, _unrouted)
-    front = Front(api, worker)
-    return Origins(front, worker.settings.cors_origins)
+    admission = AdmissionMiddleware(api, worker.config.authenticate, worker.limits)
+    return LoggingCORSMiddleware(admission, worker.settings.cors_origins)
 
 
 async def _invalid(_: Request, error: Any) -> Response:

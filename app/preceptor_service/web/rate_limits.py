@@ -4,11 +4,12 @@ import time
 from collections import Counter
 
 from preceptor.core.errors import RateLimited, Unavailable
-from preceptor_service.access.callers import Caller
 from preceptor_service.settings import Settings
 from preceptor_service.storage.redis import OptionalRedis
+from preceptor_service.web.callers import Caller
 
-WINDOW = 60
+WINDOW = 60  # seconds
+REFUSAL_PAUSE = 0.25  # seconds; clients that retry at once would otherwise leave no time to serve anyone
 ADD = """
 local totals = {}
 for i, key in ipairs(KEYS) do

@@ -7,7 +7,7 @@ import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from preceptor.core.errors import PreceptorError, RequestTimeout, TooLarge, Unreadable
-from preceptor_service.monitoring import metrics
+from preceptor_service import metrics
 from preceptor_service.web.errors import error_response
 
 LARGEST_HEADERS = 65_536
@@ -17,7 +17,7 @@ UPLOAD_TIMEOUTS = 30  # for a whole request to arrive
 DOWNLOAD_TIMEOUTS = 3  # for a client to take more of a reply; socket buffers hide a slow reader's progress
 
 
-class Connection(HttpToolsProtocol):
+class HttpProtocol(HttpToolsProtocol):
     """One timer for each connection looks at what the client has done since its last round.
 
     It also replaces uvicorn's keep-alive timer, which is made and cancelled for every request.
@@ -32,7 +32,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._timeout: float = self.app_state["worker"].settings.client_timeout
+        self._timeout: float = self.app_state["settings"].client_timeout
         self._last_active = self.loop.time()
         self._timer = self.loop.call_later(self._timeout / 4, self._check_progress)
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, bindparam, func, insert, select, update
 
 from preceptor_service import clock
+from preceptor_service.enrolment.consent import refused
+from preceptor_service.enrolment.design import Study
+from preceptor_service.enrolment.store import read_study
 from preceptor_service.storage.schema import assignments, studies
-from preceptor_service.studies.consent import refused
-from preceptor_service.studies.design import Study
-from preceptor_service.studies.store import read_study
 
 
 class Newcomer(NamedTuple):

@@ -3,30 +3,20 @@
 import asyncio
 import binascii
 from base64 import b64decode
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
-from functools import partial
 from time import perf_counter
 
-import orjson
 import structlog
-from pydantic import ValidationError
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from preceptor.core.errors import PreceptorError, TooLarge, Unauthorized
-from preceptor_service.access.callers import Caller
-from preceptor_service.access.limits import Shares
-from preceptor_service.episodes.batching import REFUSAL_PAUSE, refuse
-from preceptor_service.episodes.intake import Checked, decision_reply
-from preceptor_service.episodes.messages import Decide
-from preceptor_service.episodes.planning import Outcome
-from preceptor_service.monitoring import metrics
-from preceptor_service.web.dependencies import FRONTEND_ROLES
+from preceptor_service import metrics
+from preceptor_service.web.callers import Caller
 from preceptor_service.web.errors import error_response
-from preceptor_service.web.origins import reply_headers
-from preceptor_service.worker import Worker
+from preceptor_service.web.rate_limits import REFUSAL_PAUSE, RateLimits, Shares
 
 PUBLIC = ("/healthz", "/readyz", "/docs", "/openapi.json")
 PAGES = ("/status",)  # opened in a browser, which can only send a key as a password
@@ -36,13 +26,12 @@ SMALL_BODY = 32_000  # takes no share of the bytes, so that large uploads never 
 BYTES_A_REQUEST = 100_000  # a larger body counts as several requests against the rate limit
 JSON = (b"content-type", b"application/json")
 
-# Sends a whole reply: its status, headers and body.
-Reply = Callable[[int, list[tuple[bytes, bytes]], bytes], None]
 
-
-class Front:
-    def __init__(self, api: ASGIApp, worker: Worker) -> None:
-        self._api, self._worker = api, worker
+class AdmissionMiddleware:
+    def __init__(
+        self, api: ASGIApp, authenticate: Callable[[bytes], Awaitable[Caller]], limits: RateLimits
+    ) -> None:
+        self._api, self._authenticate, self._limits = api, authenticate, limits
         # Parsed JSON takes several times its own size, so these bound a worker's memory under overload.
         self._requests = Shares("requests at once", total=2000, per_student=64)
         self._bytes = Shares("bytes of bodies at once", total=64_000_000, per_student=16_000_000)
@@ -54,7 +43,7 @@ class Front:
         try:
             with ExitStack() as held:
                 if path not in PUBLIC:
-                    scope["caller"] = caller = await self._worker.catalog.authenticate(_credential(scope))
+                    scope["caller"] = caller = await self._authenticate(read_credential(scope))
                     await self._admit(caller, held)
                     body = await self._read(Request(scope, receive), caller, held)
                     # Every body is JSON, whatever curl or a browser called it.
@@ -70,8 +59,8 @@ class Front:
         metrics.SECONDS.labels(_route(scope)).observe(perf_counter() - start)
 
     async def _admit(self, caller: Caller, held: ExitStack) -> None:
-        self._worker.limits.check(caller)
-        self._worker.limits.count(caller)
+        self._limits.check(caller)
+        self._limits.count(caller)
         try:
             self._requests.take(caller, 1)
         except PreceptorError:
@@ -89,55 +78,8 @@ class Front:
             if len(body) > SMALL_BODY:
                 self._bytes.take(caller, len(body) - taken)
                 taken = len(body)
-        self._worker.limits.count(caller, len(body) // BYTES_A_REQUEST)
+        self._limits.count(caller, len(body) // BYTES_A_REQUEST)
         return bytes(body)
-
-    def decide_directly(self, scope: Scope, body: bytes | bytearray, reply: Reply) -> bool:
-        """Take a whole `/decide` request through its route's steps, with no task.
-
-        Returns False, with nothing done, for one that is wrong or must wait for the catalog. The route then
-        takes it, so a request is found wrong in one place only.
-        """
-        worker, start = self._worker, perf_counter()
-        try:
-            if not (caller := worker.catalog.caller(_credential(scope))):
-                return False
-            worker.limits.check(caller)
-            caller.require(*FRONTEND_ROLES)
-            if worker.batcher.is_full(caller):  # before the cost of parsing
-                refuse(partial(self._answer, scope, reply, start, "", None))
-                return True
-            request = Decide.__pydantic_validator__.validate_json(body)
-            entries, riding = worker.intake.decision_entries(caller, request)
-        except (PreceptorError, ValidationError):
-            return False
-        if not worker.catalog.version_for(request.tutor):
-            return False
-        worker.limits.count(caller)
-        done = partial(self._answer, scope, reply, start, request.request_id, riding)
-        worker.batcher.submit(caller, entries, done)
-        return True
-
-    def _answer(
-        self,
-        scope: Scope,
-        reply: Reply,
-        start: float,
-        request_id: str,
-        riding: Checked | None,
-        outcomes: list[Outcome] | Exception,
-    ) -> None:
-        origins = self._worker.settings.cors_origins
-        cors = reply_headers(scope, origins) if origins else []
-        # Nothing is raised here: a traceback would keep each refused request alive until the next collection.
-        if isinstance(outcome := outcomes if isinstance(outcomes, Exception) else outcomes[-1], Exception):
-            response = failure_response(outcome, "/decide")
-            reply(response.status_code, response.raw_headers + cors, bytes(response.body))
-        else:
-            assert isinstance(outcomes, list)
-            body = orjson.dumps(decision_reply(request_id, riding, outcomes))
-            reply(200, [JSON, (b"content-length", b"%d" % len(body)), *cors], body)
-        metrics.DECIDE_SECONDS.observe(perf_counter() - start)
 
 
 def failure_response(error: Exception, route: str, scheme: str = "Bearer") -> Response:
@@ -148,7 +90,7 @@ def failure_response(error: Exception, route: str, scheme: str = "Bearer") -> Re
     return error_response(error, scheme)
 
 
-def _credential(scope: Scope) -> bytes:
+def read_credential(scope: Scope) -> bytes:
     given = None
     for name, value in scope["headers"]:
         if name == b"authorization":

@@ -3,8 +3,8 @@
 from sqlalchemy import Connection, select
 
 from preceptor.core.errors import NotFound
+from preceptor_service.enrolment.design import Study
 from preceptor_service.storage.schema import studies
-from preceptor_service.studies.design import Study
 
 
 def read_studies(connection: Connection, tutor: str | None = None) -> list[Study]:

@@ -2,11 +2,11 @@
 
 from collections import Counter as Tally
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from prometheus_client import Counter, Histogram
 
 from preceptor.core.errors import PreceptorError
-from preceptor_service.episodes.log import Row
 
 BUCKETS = (0.002, 0.005, 0.01, 0.02, 0.03, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 
@@ -45,7 +45,7 @@ def _codes(error: type[PreceptorError]) -> set[str]:
     return {error.code}.union(*map(_codes, error.__subclasses__()))
 
 
-def count_rows(rows: Iterable[Row]) -> None:
+def count_rows(rows: Iterable[Any]) -> None:
     tally = Tally((row.tutor, row.kind, row.policy, row.action, row.chosen_by) for row in rows)
     for (tutor, kind, policy, action, chosen_by), count in tally.items():
         (DECISIONS.labels(tutor, policy, action) if kind == "decision" else EVENTS.labels(tutor, kind)).inc(

@@ -7,11 +7,10 @@ from sqlalchemy import Connection, delete, insert, select, union
 from preceptor.core.errors import NotFound, some
 from preceptor_service import clock
 from preceptor_service.access.pseudonyms import Pseudonyms
-from preceptor_service.episodes import log
+from preceptor_service.enrolment.store import read_studies
+from preceptor_service.enrolment.student_ids import on_record, refuse_rounded, spellings, strangers, with_hint
 from preceptor_service.storage import audit
 from preceptor_service.storage.schema import assignments, consents, erasures
-from preceptor_service.studies.spellings import on_record, refuse_rounded, spellings, strangers, with_hint
-from preceptor_service.studies.store import read_studies
 
 
 def record_consent(connection: Connection, actor: str, answers: Mapping[str, bool]) -> None:
@@ -68,10 +67,3 @@ def withheld(connection: Connection, tutor: str) -> set[str]:
         assignments.c.study.in_(asking), assignments.c.student.not_in(select(consents.c.student))
     )
     return refused(connection) | set(connection.scalars(silent))
-
-
-def withheld_notice(connection: Connection, tutor: str) -> str:
-    """For the commands that read a log: how many of its students they leave out, if any."""
-    left_out = withheld(connection, tutor)
-    count = len(left_out and left_out.intersection(connection.scalars(log.episodes_of(tutor))))
-    return f"{count:,} students of {tutor} are left out, for lack of consent\n" if count else ""

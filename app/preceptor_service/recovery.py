@@ -15,9 +15,9 @@ from sqlalchemy import Connection, Select, Table, delete, insert, select, update
 from sqlalchemy.exc import ProgrammingError
 
 from preceptor.core.errors import InvalidInput, NotFound
-from preceptor_service.access.erasure import delete_student, purge_deleted_rows
 from preceptor_service.storage import audit, schema
 from preceptor_service.storage.database import Database, DatabaseFailed
+from preceptor_service.students.erasure import delete_student, purge_deleted_rows
 
 Record = dict[str, Any]
 CARRIED = [
