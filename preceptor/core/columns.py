@@ -10,10 +10,10 @@ STUDY_FILE = "study.json"
 DATASET_FILES = (PARQUET_FILE, TUTOR_FILE, STUDY_FILE)
 
 Level = Literal["problem", "step"]
-Chooser = Literal["policy", "student", "tutor"]
+ChosenBy = Literal["policy", "student", "tutor"]
 # Arrays and policy graphs hold a level or a chooser as its position here.
 LEVELS: tuple[Level, ...] = get_args(Level)
-CHOOSERS: tuple[Chooser, ...] = get_args(Chooser)
+CHOOSERS: tuple[ChosenBy, ...] = get_args(ChosenBy)
 PROBLEM, STEP = range(2)
 POLICY, STUDENT, TUTOR = range(3)
 NONE = -1

@@ -9,7 +9,7 @@ import numpy as np
 import onnxruntime
 
 from preceptor.core.bundle import Bundle, graph_file
-from preceptor.core.columns import LARGEST_NUMBER, NONE, PROBLEM, STEP, STUDENT
+from preceptor.core.columns import LARGEST_NUMBER, PROBLEM, STEP, STUDENT
 from preceptor.core.errors import InvalidInput
 from preceptor.core.fold import advance, initial_states
 from preceptor.core.graphs import check_graph
@@ -68,7 +68,7 @@ class BundlePolicy:
         states = initial_states(self, len(values))
         for number in (PROBLEM, STEP if self.tutor.step_actions else PROBLEM, PROBLEM):
             level = np.full(len(values), number)
-            allowed = self.tutor.open_actions(level, np.full(len(values), NONE))
+            allowed = self.tutor.open_actions(level)
             with np.errstate(invalid="ignore", divide="ignore"):
                 output = self.step(states, inputs, level, allowed)
             probabilities, memory, clusters = output[:3]

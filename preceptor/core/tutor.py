@@ -2,6 +2,7 @@
 
 import tomllib
 from collections import Counter
+from collections.abc import Collection
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -10,7 +11,7 @@ import numpy as np
 import tomli_w
 from pydantic import Field, ValidationError, field_validator, model_validator
 
-from preceptor.core.columns import ALLOWED_SEPARATOR, LARGEST_NUMBER, PROBLEM, kind_of
+from preceptor.core.columns import ALLOWED_SEPARATOR, LARGEST_NUMBER, NONE, PROBLEM, kind_of
 from preceptor.core.errors import InvalidInput, some
 from preceptor.core.strict import Strict
 from preceptor.core.tracking.features import FEATURES
@@ -87,14 +88,17 @@ class Tutor(Strict, frozen=True):
         """Every action of both levels, in the order that arrays use, whatever order the file had."""
         return tuple(dict.fromkeys([*sorted(self.actions), *self.step_actions]))
 
-    def mask(self, actions: list[str] | tuple[str, ...]) -> np.ndarray:
+    def mask(self, actions: Collection[str]) -> np.ndarray:
         return np.array([name in actions for name in self.action_names])
 
-    def open_actions(self, level: np.ndarray, problem_action: np.ndarray) -> np.ndarray:
-        """Which actions the tutor permits on each row; with no problem action (-1), any step action."""
+    def open_actions(self, level: np.ndarray | int, problem_action: np.ndarray | int = NONE) -> np.ndarray:
+        """Return the mask of the actions that the tutor permits, for one decision or for an array of them.
+
+        A step with no problem action (-1) may take any step action.
+        """
         steps = [self.mask(self.actions.get(name, ())) for name in self.action_names]
         permitted = np.array([*steps, self.mask(self.step_actions)])[problem_action]
-        return np.where((level == PROBLEM)[:, None], self.mask(list(self.actions)), permitted)
+        return np.where(np.equal(level, PROBLEM)[..., None], self.mask(self.actions), permitted)
 
     def check_provides(self, other: "Tutor", what: str) -> None:
         """Refuse `other`, the tutor of a bundle or dataset, unless this one has its actions and features."""

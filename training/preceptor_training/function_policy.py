@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from preceptor.core.columns import LEVELS, NONE
+from preceptor.core.columns import LEVELS
 from preceptor.core.errors import InvalidInput, some
 from preceptor.core.fold import leaves_choice
 from preceptor.core.policy import PolicyOutput
@@ -106,7 +106,7 @@ class FunctionPolicy:
                 "the policy function returned a probability that is negative, missing or not a number"
             )
         # A row may hold one distribution over all actions, or one for each level.
-        at_level = self._tutor.open_actions(level, np.full(len(level), NONE))
+        at_level = self._tutor.open_actions(level)
         sums = np.array([weights.sum(axis=1), weights.sum(axis=1, where=at_level)])
         if (wrong := (np.abs(sums - 1) > SUM_TOLERANCE).all(axis=0)).any():
             raise InvalidInput(

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from preceptor.core.columns import LARGEST_NUMBER, Chooser, Level
+from preceptor.core.columns import LARGEST_NUMBER, ChosenBy, Level
 from preceptor.core.strict import Strict
 from preceptor.core.tutor import Label, TutorName
 from preceptor_service.web.errors import Problem
@@ -78,7 +78,7 @@ class Choice(Situation):
     type: Literal["choice"]
     action: Label
     level: Level | None = Field(None, description="By default, the level that the action belongs to")
-    chosen_by: Chooser = "tutor"
+    chosen_by: ChosenBy = "tutor"
     probability: float | None = Field(None, strict=True, gt=0, le=1)
 
 

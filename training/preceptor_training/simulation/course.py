@@ -140,7 +140,7 @@ class CourseClass:
         self.upcoming = upcoming
         allowed = self.course.tutor.open_actions(np.full(self._count, upcoming.level), shown_as)
         # Whatever was passed for those who left, their row needs an open action.
-        allowed[~self._present] = self.course.tutor.open_actions(np.array([upcoming.level]), np.array([NONE]))
+        allowed[~self._present] = self.course.tutor.open_actions(upcoming.level)
         return Turn(upcoming.level, upcoming.problem.name, self._present, allowed, self._now())
 
     def _work(self, problem: Problem, elicit: np.ndarray) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from preceptor.core.columns import CHOOSERS, LEVELS, NONE, POLICY, STUDENT, TUTOR, Chooser
+from preceptor.core.columns import CHOOSERS, LEVELS, NONE, POLICY, STUDENT, TUTOR, ChosenBy
 from preceptor.core.errors import InvalidInput
 from preceptor_training.data.dataset import Dataset
 
@@ -62,7 +62,7 @@ def imitated_rows(dataset: Dataset, choosers: np.ndarray) -> np.ndarray:
 
 
 def select_demonstrations(
-    dataset: Dataset, rule: Rule = "auto", chooser: Chooser | None = None
+    dataset: Dataset, rule: Rule = "auto", chooser: ChosenBy | None = None
 ) -> Demonstrations:
     choosers = np.array([_chooser(dataset, level, chooser) for level in range(len(LEVELS))])
     imitated = imitated_rows(dataset, choosers)
@@ -119,7 +119,7 @@ def _rules(episodes: pd.DataFrame, rule: Rule) -> Iterator[tuple[str, int, pd.Da
         yield "all, since too few have test scores or rewards to select by", len(episodes), episodes
 
 
-def _chooser(dataset: Dataset, level: int, wanted: Chooser | None) -> int:
+def _chooser(dataset: Dataset, level: int, wanted: ChosenBy | None) -> int:
     rows = dataset.decisions
     here = dataset.free & (rows.level == level)
     by_student = np.zeros((len(dataset.episodes), len(CHOOSERS)), dtype=np.int64)
