@@ -14,7 +14,7 @@ from preceptor.core.fold import sample
 from preceptor.core.tutor import Tutor
 from preceptor_training.data.checking import make_dataset
 from preceptor_training.data.dataset import Dataset
-from preceptor_training.evaluation.evidence import Evidence
+from preceptor_training.evaluation.estimator import OffPolicyEstimator
 
 FEATURES = 6
 Chances = Callable[[np.ndarray], np.ndarray]  # from the features to each action's probability
@@ -76,10 +76,12 @@ def main() -> None:
     for name, (true, stated) in LOGS.items():
         counts = np.zeros(4, dtype=int)
         for seed in range(options.seed, options.seed + options.runs):
-            evidence = Evidence(without_effect(options.students, true, stated, seed, options.turns))
-            found = evidence.compare(np.eye(evidence.log.logging.shape[1])[[0] * len(evidence.log.rows)])
-            doubts = [doubt in found.doubts for doubt in ("wrong_probabilities", "estimators_disagree")]
-            counts += [*doubts, found.gain.low > 0, found.verdict == "better"]
+            estimator = OffPolicyEstimator(
+                without_effect(options.students, true, stated, seed, options.turns)
+            )
+            found = estimator.compare(np.eye(estimator.log.logging.shape[1])[[0] * len(estimator.log.rows)])
+            withheld = [reason in found.withheld for reason in ("wrong_probabilities", "estimators_disagree")]
+            counts += [*withheld, found.gain.low > 0, found.verdict == "better"]
         print(f"{name:36}", *(f"{count:17}" for count in counts), flush=True)
 
 

@@ -15,7 +15,7 @@ from sklearn.preprocessing import QuantileTransformer
 
 from benchmarks.evaluation.policies import choices, policies, reward_sd, true_value
 from preceptor.core.fold import sample
-from preceptor_training.evaluation.evidence import Evidence
+from preceptor_training.evaluation.estimator import OffPolicyEstimator
 from preceptor_training.simulation.playing import simulate
 from preceptor_training.simulation.tutors import WORLDS
 
@@ -28,10 +28,10 @@ TARGETS = {
 }
 
 
-def fitted_q_gains(evidence: Evidence, chosen: np.ndarray, seed: int) -> list[float]:
+def fitted_q_gains(estimator: OffPolicyEstimator, chosen: np.ndarray, seed: int) -> list[float]:
     """The gain at each checkpoint. The last column of an observation tells FQE the policy's action."""
-    log, reward = evidence.log, evidence.outcomes.reward
-    kept = evidence.finished[log.episode]
+    log, reward = estimator.log, estimator.outcomes.reward
+    kept = estimator.finished[log.episode]
     rows, position, episode = log.lead_rows[kept], log.position[kept], log.episode[kept]
     pretest = log.dataset.episodes["pretest"].to_numpy()[episode]
     raw = np.nan_to_num(np.column_stack([log.rows.features[rows], pretest, position]))
@@ -68,9 +68,12 @@ def main() -> None:
         errors = []
         for seed in range(2000, 2000 + options.runs):
             name = TARGETS[tutor][seed % len(TARGETS[tutor])]
-            policy, evidence = policies(tutor)[name], Evidence(simulate(WORLDS[tutor], STUDENTS, seed))
-            chosen = choices(policy, evidence.log)
-            gains = [evidence.compare(chosen).gain.estimate, *fitted_q_gains(evidence, chosen, seed)]
+            policy, estimator = (
+                policies(tutor)[name],
+                OffPolicyEstimator(simulate(WORLDS[tutor], STUDENTS, seed)),
+            )
+            chosen = choices(policy, estimator.log)
+            gains = [estimator.compare(chosen).gain.estimate, *fitted_q_gains(estimator, chosen, seed)]
             truth = true_value(tutor, policy) - true_value(tutor, "random")
             errors.append((np.array(gains) - truth) / reward_sd(tutor))
             print(f"{tutor} {name:20} errors in SD:", errors[-1].round(2), flush=True)

@@ -11,7 +11,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from preceptor.core.bundle import Bundle
 from preceptor.core.columns import PROBLEM
 from preceptor.core.tutor import Tutor
-from preceptor_training.evaluation.log import Log
+from preceptor_training.evaluation.turns import TurnLog
 from preceptor_training.simulation.choosers import Chooser
 from preceptor_training.simulation.playing import simulate, true_values
 from preceptor_training.simulation.tutors import WORLDS
@@ -46,13 +46,13 @@ class Rule(Chooser):
         return self.probabilities(self.tutor, classroom.features(), level, turn.allowed)
 
 
-def choices(policy: Chooser | Bundle, log: Log, witness: "Oracle | None" = None) -> np.ndarray:
+def choices(policy: Chooser | Bundle, log: TurnLog, witness: "Oracle | None" = None) -> np.ndarray:
     """An oracle's choices are known only if another one, the `witness`, made the log."""
     if isinstance(policy, Oracle):
         seat = log.dataset.episodes["student"].str.rpartition("-")[2].astype(int).to_numpy() - 1
         return policy.diluted(np.array(witness.actions)[log.position, seat[log.episode]], log.logging)
     if isinstance(policy, Bundle):
-        return log.choices_of(policy)
+        return log.probabilities_of(policy)
     return policy.probabilities(log.dataset.tutor, log.rows.features, log.rows.level, log.rows.allowed)
 
 

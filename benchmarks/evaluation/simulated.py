@@ -15,9 +15,9 @@ from scipy.special import expit
 from benchmarks.evaluation.policies import Oracle, Rule, choices, policies, reward_sd, true_value
 from preceptor.core.columns import PROBLEM
 from preceptor_training.data.dataset import Dataset
-from preceptor_training.evaluation.evidence import Evidence
-from preceptor_training.evaluation.log import Log
-from preceptor_training.evaluation.ratios import importance_sampling
+from preceptor_training.evaluation.estimator import OffPolicyEstimator
+from preceptor_training.evaluation.importance_sampling import importance_sampling
+from preceptor_training.evaluation.turns import TurnLog
 from preceptor_training.simulation.playing import simulate
 from preceptor_training.simulation.tutors import WORLDS
 
@@ -38,7 +38,7 @@ def shuffled(dataset: Dataset, rng: np.random.Generator) -> Dataset:
 
 def driven_away(dataset: Dataset, rng: np.random.Generator) -> Dataset:
     """The more a student met the neutral policy's choices, the likelier that a bad result goes unrecorded."""
-    log = Log(dataset)
+    log = TurnLog(dataset)
     ratios = log.ratios(choices(policies(dataset.tutor.name)[NEUTRAL[dataset.tutor.name]], log))
     exposure = np.bincount(log.rows.episode, (ratios - 1) * (log.rows.level == PROBLEM))
     reward = dataset.episodes["reward"]
@@ -84,13 +84,13 @@ def run(tutor: str, name: str, students: int, seeds: range) -> pd.DataFrame:
         dataset = scenario.alter(
             simulate(WORLDS[tutor], students, seed, chooser), np.random.default_rng(seed)
         )
-        evidence = Evidence(dataset)
+        estimator = OffPolicyEstimator(dataset)
         for label, policy in policies(tutor).items():
             if scenario.only and label not in scenario.only:
                 continue
-            chosen, reward = choices(policy, evidence.log, witness), evidence.outcomes.reward
-            found = evidence.compare(chosen)
-            check = importance_sampling(evidence.log, reward, chosen).value
+            chosen, reward = choices(policy, estimator.log, witness), estimator.outcomes.reward
+            found = estimator.compare(chosen)
+            check = importance_sampling(estimator.log, reward, chosen).value
             truth = 0 if name == "shuffled" else true_value(tutor, policy) - true_value(tutor, logger)
             records.append(
                 {

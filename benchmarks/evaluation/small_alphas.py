@@ -8,7 +8,7 @@ import argparse
 import numpy as np
 
 from benchmarks.evaluation.tabular import Tabular, choices
-from preceptor_training.evaluation.evidence import Evidence
+from preceptor_training.evaluation.estimator import OffPolicyEstimator
 
 ALPHAS = (0.05, 0.005, 0.0005)
 STUDENTS, TURNS = 100, 6
@@ -29,10 +29,10 @@ def main() -> None:
             log = world.play(np.tile([1 - chance, chance], (2, 1)), STUDENTS, rng)
             # Whatever is chosen, a few students do very badly; a rare action can easily miss them all.
             log["reward"] = np.where(log.index >= len(log) - STUDENTS, -rng.lognormal(size=len(log)), 0)
-            evidence = Evidence(world.dataset(log))
-            target = choices(evidence, np.eye(2))
+            estimator = OffPolicyEstimator(world.dataset(log))
+            target = choices(estimator, np.eye(2))
             for number, alpha in enumerate(ALPHAS):
-                if evidence.compare(target, alpha=alpha).verdict != "better":
+                if estimator.compare(target, alpha=alpha).verdict != "better":
                     break
                 wrong[number] += 1
         print(f"{name:16}", *wrong, flush=True)

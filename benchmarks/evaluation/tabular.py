@@ -13,8 +13,8 @@ from preceptor.core.fold import sample
 from preceptor.core.tutor import Tutor
 from preceptor_training.data.checking import make_dataset
 from preceptor_training.data.dataset import Dataset
-from preceptor_training.evaluation.evidence import Evidence
-from preceptor_training.evaluation.ratios import importance_sampling
+from preceptor_training.evaluation.estimator import OffPolicyEstimator
+from preceptor_training.evaluation.importance_sampling import importance_sampling
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,8 @@ class Tabular:
         return make_dataset(tutor, log.assign(problem=log["state"].astype(str)), shown)
 
 
-def choices(evidence: Evidence, policy: np.ndarray) -> np.ndarray:
-    return policy[evidence.log.dataset.table["problem"].astype(int)]
+def choices(estimator: OffPolicyEstimator, policy: np.ndarray) -> np.ndarray:
+    return policy[estimator.log.dataset.table["problem"].astype(int)]
 
 
 def main() -> None:
@@ -97,9 +97,9 @@ def main() -> None:
                 world = replace(Tabular.random(rng, 4, actions, horizon), **rest)
                 target, habit = np.eye(actions)[rng.integers(actions, size=(2, 4))]
                 logging = exploration / actions + (1 - exploration) * habit
-                evidence = Evidence(world.dataset(world.play(logging, students, rng)))
-                found, reward = evidence.compare(choices(evidence, target)), evidence.outcomes.reward
-                check = importance_sampling(evidence.log, reward, choices(evidence, target)).value
+                estimator = OffPolicyEstimator(world.dataset(world.play(logging, students, rng)))
+                found, reward = estimator.compare(choices(estimator, target)), estimator.outcomes.reward
+                check = importance_sampling(estimator.log, reward, choices(estimator, target)).value
                 truth = world.value(target) - world.value(logging)
                 right = "better" if truth > 0 else "worse"
                 errors = np.array([found.gain.estimate, 0 if check is None else check - reward.mean]) - truth

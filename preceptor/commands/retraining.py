@@ -1,4 +1,4 @@
-"""The command that closes the loop."""
+"""The command that retrains a tutor's policy from the service's log."""
 
 from pathlib import Path
 from typing import Annotated

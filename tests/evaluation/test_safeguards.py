@@ -9,10 +9,10 @@ import pytest
 from benchmarks.evaluation.checks import LOGS, without_effect
 from preceptor.core.tutor import Tutor
 from preceptor_training.data.checking import make_dataset
-from preceptor_training.evaluation import evidence as evidence_module
+from preceptor_training.evaluation import estimator as estimator_module
 from preceptor_training.evaluation import intervals
 from preceptor_training.evaluation.bounds import reward_bounds
-from preceptor_training.evaluation.evidence import Evidence, scored
+from preceptor_training.evaluation.estimator import OffPolicyEstimator, scored
 
 TUTOR = Tutor(name="t", features=("x",), actions={"PS": (), "WE": ()})
 
@@ -27,10 +27,10 @@ def lessons(students=200, turns=4, effect=0.2, seed=0):
 
 
 def always(action, dataset, rival=None):
-    evidence = Evidence(dataset)
-    certain = np.eye(evidence.log.logging.shape[1])
-    rows = len(evidence.log.rows)
-    return evidence.compare(certain[[action] * rows], None if rival is None else certain[[rival] * rows])
+    estimator = OffPolicyEstimator(dataset)
+    certain = np.eye(estimator.log.logging.shape[1])
+    rows = len(estimator.log.rows)
+    return estimator.compare(certain[[action] * rows], None if rival is None else certain[[rival] * rows])
 
 
 @pytest.mark.parametrize("name", LOGS)
@@ -38,29 +38,29 @@ def test_the_verdict_is_withheld_only_where_the_probabilities_are_false(name):
     true, stated = LOGS[name]
     found = always(0, without_effect(400, true, stated, seed=0))
     assert found.verdict == "inconclusive"
-    assert ("wrong_probabilities" in found.doubts) == (stated is not None)
+    assert ("wrong_probabilities" in found.withheld) == (stated is not None)
 
 
 def test_one_draw_for_each_student_is_not_a_draw_for_each_row():
     table = lessons(effect=0)
     table["action"] = table.groupby("student")["action"].transform("first")
-    assert "the last action" in Evidence(make_dataset(TUTOR, table)).contradiction
+    assert "the last action" in OffPolicyEstimator(make_dataset(TUTOR, table)).contradiction
     trial = table.drop_duplicates("student").assign(condition=table["action"])
-    assert Evidence(make_dataset(TUTOR, trial)).contradiction is None
+    assert OffPolicyEstimator(make_dataset(TUTOR, trial)).contradiction is None
 
 
 def test_an_estimate_that_importance_sampling_rules_out_gets_no_verdict(monkeypatch):
-    dataset, sound = make_dataset(TUTOR, lessons(1000, 2, effect=0)), evidence_module.terms
-    assert always(1, dataset).doubts == []
+    dataset, sound = make_dataset(TUTOR, lessons(1000, 2, effect=0)), estimator_module.gain_terms
+    assert always(1, dataset).withheld == []
 
     def biased(*arguments):
         found = sound(*arguments)
         return replace(found, estimates=found.estimates + 0.4 * (np.arange(len(found.estimates)) == 0))
 
-    monkeypatch.setattr(evidence_module, "terms", biased)
+    monkeypatch.setattr(estimator_module, "gain_terms", biased)
     found = always(1, dataset)
     assert found.gain.low > 0
-    assert (found.verdict, found.doubts) == ("inconclusive", ["estimators_disagree"])
+    assert (found.verdict, found.withheld) == ("inconclusive", ["estimators_disagree"])
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -10,9 +10,9 @@ from preceptor_service.policies.store import list_policies, read_bundle
 from preceptor_training.algorithms.bundling import train
 from preceptor_training.data.checking import empty_dataset
 from preceptor_training.prediction import predict
-from preceptor_training.retraining.ledger import Standing, conclude, read_standing
+from preceptor_training.retraining.attempts import RetrainingAttempt, read_attempt, record_attempt
+from preceptor_training.retraining.holdout import split
 from preceptor_training.retraining.retraining import Recipe, retrain
-from preceptor_training.retraining.splitting import split
 
 NAMES = (f"fractions{number}" for number in count())
 LINEAR = Recipe("linear", {})
@@ -52,8 +52,8 @@ class School:
     def statuses(self):
         return {row.version: row.status for row in self.deployment.call(list_policies, self.name)}
 
-    def standing(self):
-        return self.deployment.call(read_standing, self.name)
+    def attempt(self):
+        return self.deployment.call(read_attempt, self.name)
 
 
 @pytest.fixture
@@ -66,10 +66,10 @@ def test_a_better_policy_goes_live_and_is_not_tested_twice(school):
     assert "no episode has finished" in school.retrain().message
     school.teach(300)
     assert school.retrain().promoted
-    standing, log = school.standing(), school.deployment.dataset(school.name)
-    chooses_ps = predict(standing.live, log).probabilities[:, 0] > 0.5
+    attempt, log = school.attempt(), school.deployment.dataset(school.name)
+    chooses_ps = predict(attempt.live, log).probabilities[:, 0] > 0.5
     assert np.mean(chooses_ps == (log.decisions.features[:, 0] > 0)) > 0.85
-    assert (standing.attempt, len(standing.spent), len(standing.live.entry(school.name).episodes)) == (
+    assert (attempt.number, len(attempt.spent), len(attempt.live.entry(school.name).episodes)) == (
         2,
         300,
         150,
@@ -92,11 +92,15 @@ def test_a_policy_that_is_no_better_is_only_stored(school, cli):
         runs = list(pool.map(lambda _: cli("retrain", school.name, "--algorithm", "linear"), range(2)))
     assert sorted(run.split(": ")[1].split()[0] for run in runs) == ["Nothing", "Stored"]
     assert school.statuses()[school.random] == "live"
-    assert school.standing().attempt == 2
+    assert school.attempt().number == 2
 
 
 def test_the_error_rates_of_all_attempts_add_up_to_five_percent():
-    assert 0.0499 < sum(Standing("tutor", None, 1, tests, set()).alpha for tests in range(10_000)) < 0.05
+    assert (
+        0.0499
+        < sum(RetrainingAttempt("tutor", None, 1, tests, set()).alpha for tests in range(10_000))
+        < 0.05
+    )
 
 
 def test_an_attempt_that_is_too_small_for_a_verdict_spends_no_error_rate(school):
@@ -105,10 +109,10 @@ def test_an_attempt_that_is_too_small_for_a_verdict_spends_no_error_rate(school)
     assert "the test would hold 3 students" in outcome.message
     school.teach(24)
     assert "fewer than 30 students" in school.retrain().message
-    assert (school.standing().attempt, school.standing().alpha) == (2, 0.05 / 2)
+    assert (school.attempt().number, school.attempt().alpha) == (2, 0.05 / 2)
     school.teach(40, effect=0)
     school.retrain()
-    assert (school.standing().attempt, school.standing().alpha) == (3, 0.05 / 6)
+    assert (school.attempt().number, school.attempt().alpha) == (3, 0.05 / 6)
 
 
 def test_the_test_has_no_one_who_trained_or_refused_and_keeps_leavers(school):
@@ -118,7 +122,7 @@ def test_the_test_has_no_one_who_trained_or_refused_and_keeps_leavers(school):
     school.teach(30)
     school.teach(5, finished=False)
     school.service.post("/admin/consents", {"students": {f"{school.name}-45": False}}, 204)
-    parts = split(school.deployment.dataset(school.name), [earlier], school.standing(), 20, 0)
+    parts = split(school.deployment.dataset(school.name), [earlier], school.attempt(), 20, 0)
     trained, tested = (set(dataset.episodes["student"]) for dataset in (parts.train, parts.test))
     assert (len(parts.train.episodes), len(tested), len(parts.new)) == (35, 34, 39)
     assert not tested & (trained | set(earlier.episodes["student"]))
@@ -133,7 +137,7 @@ def test_one_students_empty_episodes_do_not_make_it_wait(school):
     school.teach(30)
     log = school.deployment.dataset(school.name)
     assert log.episodes["episode_in_progress"].sum() == 60
-    assert len(split(log, [], school.standing(), None, 0).new) == 31
+    assert len(split(log, [], school.attempt(), None, 0).new) == 31
 
 
 def test_it_waits_for_a_class_that_is_still_working(school):
@@ -142,7 +146,7 @@ def test_it_waits_for_a_class_that_is_still_working(school):
     assert "10 of 35 new students are still working" in school.retrain().message
     left = [{"type": "end", "student": f"{school.name}-{number}", "finished": False} for number in range(6)]
     school.service.post("/events", {"tutor": school.name, "events": left})
-    assert len(split(school.deployment.dataset(school.name), [], school.standing(), None, 0).new) == 35
+    assert len(split(school.deployment.dataset(school.name), [], school.attempt(), None, 0).new) == 35
     with pytest.raises(InvalidInput, match="no setting depth"):
         school.retrain(Recipe("linear", {"depth": 3}))
     with pytest.raises(InvalidInput, match="not being retrained"):
@@ -150,13 +154,13 @@ def test_it_waits_for_a_class_that_is_still_working(school):
 
 
 def test_a_verdict_against_a_policy_that_is_no_longer_live_promotes_nothing(school):
-    standing = school.standing()
+    attempt = school.attempt()
     candidate, meanwhile = (
         train("constant", [empty_dataset(school.tutor)], {"action": a}).bundle for a in ("PS", "WE")
     )
     school.deployment.add(meanwhile)
-    arguments = ("test", standing, candidate, {"someone"}, {"verdict": "better"})
-    assert "went live meanwhile" in school.deployment.call(conclude, *arguments)
+    arguments = ("test", attempt, candidate, {"someone"}, {"verdict": "better"})
+    assert "went live meanwhile" in school.deployment.call(record_attempt, *arguments)
     assert school.statuses()[meanwhile.version] == "live"
     with pytest.raises(Conflict, match="another run"):
-        school.deployment.call(conclude, *arguments)
+        school.deployment.call(record_attempt, *arguments)

@@ -11,11 +11,11 @@ from preceptor_training.data.overlap import seen_by
 from preceptor_training.data.returning import Ids, returning
 from preceptor_training.data.working import still_working
 from preceptor_training.evaluation import wording
-from preceptor_training.evaluation.evidence import Evidence
+from preceptor_training.evaluation.estimator import OffPolicyEstimator
 from preceptor_training.evaluation.intervals import Interval
-from preceptor_training.evaluation.log import Log
-from preceptor_training.evaluation.planning import students_needed, study_students_needed
 from preceptor_training.evaluation.result import ActionShare, Diagnostics, Estimate, Evaluation
+from preceptor_training.evaluation.sample_size import students_needed, study_students_needed
+from preceptor_training.evaluation.turns import TurnLog
 
 
 def evaluate(
@@ -28,19 +28,21 @@ def evaluate(
     """
     if not 0 < alpha < 1:
         raise InvalidInput(f"alpha must lie between 0 and 1, not {alpha:g}")
-    evidence, left_out, namesakes = _unseen_evidence(dataset, [bundle, against] if against else [bundle], ids)
-    log, reward = evidence.log, evidence.outcomes.reward
-    choices = log.choices_of(bundle)
-    rival = None if against is None else log.choices_of(against)
+    estimator, left_out, namesakes = _unseen_evidence(
+        dataset, [bundle, against] if against else [bundle], ids
+    )
+    log, reward = estimator.log, estimator.outcomes.reward
+    choices = log.probabilities_of(bundle)
+    rival = None if against is None else log.probabilities_of(against)
     baseline = log.logging if rival is None else rival
-    finding = evidence.compare(choices, rival, alpha)
+    finding = estimator.compare(choices, rival, alpha)
 
     free, steps = log.dataset.free, log.rows.level == STEP
     apart = np.abs(choices - baseline).sum(axis=1) / 2
     differs, problems_alone = apart.max() > 0.01, None
     if all((apart[here] > 0.01).any() for here in (steps, ~steps)):
         ours, theirs = (np.where(steps[:, None], log.logging, each) for each in (choices, baseline))
-        problems_alone = evidence.compare(ours, None if rival is None else theirs, alpha).gain
+        problems_alone = estimator.compare(ours, None if rival is None else theirs, alpha).gain
     value = np.clip(finding.baseline_value + finding.gain.estimate, reward.lowest, reward.highest)
     raw = log.dataset.episodes["reward"].to_numpy()
     result = Evaluation(
@@ -50,9 +52,9 @@ def evaluate(
         gain_low=finding.gain.low,
         gain_high=finding.gain.high,
         verdict=finding.verdict,
-        withheld=finding.doubts,
-        students_needed=students_needed(evidence, finding, alpha) if differs else None,
-        study_students_needed=study_students_needed(evidence, finding) if differs else None,
+        withheld=finding.withheld,
+        students_needed=students_needed(estimator, finding, alpha) if differs else None,
+        study_students_needed=study_students_needed(estimator, finding) if differs else None,
         alpha=alpha,
         tutor=dataset.tutor.name,
         reward=dataset.tutor.reward,
@@ -64,23 +66,23 @@ def evaluate(
             ids_reused=namesakes,
             episodes=len(log.student),
             decisions=int(free.sum()),
-            decisions_left_out=evidence.decisions_left_out,
-            rewards_winsorised=int((raw != log.dataset.returns)[evidence.finished].sum()),
+            decisions_left_out=estimator.decisions_left_out,
+            rewards_winsorised=int((raw != log.dataset.returns)[estimator.finished].sum()),
             lowest_value=reward.lowest if np.isfinite(reward.lowest) else None,
             highest_value=reward.highest if np.isfinite(reward.highest) else None,
-            completion=log.mean(evidence.finished),
+            completion=log.mean(estimator.finished),
             still_working=int(still_working(log.dataset).sum()),
             reward_sd=reward.spread,
             estimated_probabilities=log.share(log.estimated, free),
-            contradiction=evidence.contradiction,
-            self_selected=evidence.self_selected,
-            untried=finding.untried,
+            contradiction=estimator.contradiction,
+            self_selected=estimator.self_selected,
+            untried=finding.unsupported,
             drift=finding.drift,
             disagreement=log.share(apart, free),
             effective_sample_size=min(each.effective_students for each in finding.sampling),
             importance_sampling_value=finding.sampling[0].value,
             importance_sampling_baseline_value=finding.sampling[1].value,
-            gain_if_leavers_did_badly=_estimate(finding.gloomy_gain),
+            gain_if_leavers_did_badly=_estimate(finding.pessimistic_gain),
             completion_gain=_estimate(finding.completion_gain),
             problem_level_gain=_estimate(problems_alone),
             actions=_action_shares(log, choices, baseline),
@@ -89,7 +91,9 @@ def evaluate(
     return result.model_copy(update={"summary": wording.summary(result), "notes": wording.notes(result)})
 
 
-def _unseen_evidence(dataset: Dataset, bundles: list[Bundle], ids: Ids) -> tuple[Evidence, int, int]:
+def _unseen_evidence(
+    dataset: Dataset, bundles: list[Bundle], ids: Ids
+) -> tuple[OffPolicyEstimator, int, int]:
     """The evidence, how many students are left out, and how many ids are taken for other people's."""
     students, namesakes = dataset.episodes["student"], 0
     by_content, by_id = np.zeros((2, len(students)), dtype=bool)
@@ -100,7 +104,7 @@ def _unseen_evidence(dataset: Dataset, bundles: list[Bundle], ids: Ids) -> tuple
         by_id, namesakes = by_id | known, max(namesakes, reused)
     seen = students[by_content | by_id]
     if seen.empty:
-        return Evidence(dataset), 0, namesakes
+        return OffPolicyEstimator(dataset), 0, namesakes
     left_out = seen.nunique()
     cause = f"{left_out:,} of the {students.nunique():,} students were seen in training"
     advice = "evaluate on a later class, or train on part of the students and evaluate on the rest"
@@ -109,7 +113,7 @@ def _unseen_evidence(dataset: Dataset, bundles: list[Bundle], ids: Ids) -> tuple
     if left_out == students.nunique():
         raise InvalidInput(f"{cause}; {advice}")
     try:
-        return Evidence(dataset.select(~students.isin(seen).to_numpy())), left_out, namesakes
+        return OffPolicyEstimator(dataset.select(~students.isin(seen).to_numpy())), left_out, namesakes
     except InvalidInput as error:
         raise InvalidInput(f"{cause}; {advice}. Among the others, {error.message}") from None
 
@@ -118,7 +122,7 @@ def _estimate(found: Interval | None) -> Estimate | None:
     return None if found is None else Estimate(gain=found.estimate, low=found.low, high=found.high)
 
 
-def _action_shares(log: Log, choices: np.ndarray, baseline: np.ndarray) -> list[ActionShare]:
+def _action_shares(log: TurnLog, choices: np.ndarray, baseline: np.ndarray) -> list[ActionShare]:
     shares = []
     for number, level in enumerate(LEVELS):
         rows = log.dataset.free & (log.rows.level == number)

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import stats
 
 from preceptor_training.data.influence import winsorise
-from preceptor_training.evaluation.log import Log
-from preceptor_training.evaluation.ratios import JOINT, ORDERS, PROBLEMS, STEPS
-from preceptor_training.evaluation.terms import Terms
+from preceptor_training.evaluation.doubly_robust import GainTerms
+from preceptor_training.evaluation.importance_sampling import JOINT, ORDERS, PROBLEMS, STEPS
+from preceptor_training.evaluation.turns import TurnLog
 
 # The prior spread of what pairs of decisions add beyond the model, as a share of the first-order gain,
 # and its decay with each further order. Sizes are in standard deviations of the outcome.
@@ -46,7 +46,7 @@ class Interval(NamedTuple):
         return Interval(*(float(np.clip(number, lowest, highest)) for number in self))
 
 
-def interval(terms: Terms, log: Log, alpha: float, drift: float) -> Interval:
+def interval(terms: GainTerms, log: TurnLog, alpha: float, drift: float) -> Interval:
     influence = np.column_stack([np.bincount(log.student, column) for column in terms.influence.T])
     outlying = _outlying(influence, terms.spread, log)
     terms, influence = replace(terms, estimates=terms.estimates - outlying.sum(axis=0)), influence - outlying
@@ -82,7 +82,7 @@ def interval(terms: Terms, log: Log, alpha: float, drift: float) -> Interval:
     return Interval(np.clip(estimate, low, high), low, high)
 
 
-def _outlying(influence: np.ndarray, spread: np.ndarray, log: Log) -> np.ndarray:
+def _outlying(influence: np.ndarray, spread: np.ndarray, log: TurnLog) -> np.ndarray:
     """The part of each student's influence that is beyond both their classmates' and a rare action's.
 
     Whatever a student sends reaches the estimate as their influence. But the few who drew a rare action

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, Field
 
-from preceptor_training.evaluation.evidence import Doubt, Verdict
+from preceptor_training.evaluation.estimator import Reason, Verdict
 
 
 class Estimate(BaseModel):
@@ -55,7 +55,7 @@ class Evaluation(BaseModel):
     gain_low: float
     gain_high: float
     verdict: Verdict
-    withheld: list[Doubt] = Field(description="Why no verdict is given, whatever the interval")
+    withheld: list[Reason] = Field(description="Why no verdict is given, whatever the interval")
     students_needed: int | None = Field(description="In all, if inconclusive and more of this log would help")
     study_students_needed: int | None = Field(description="If inconclusive, for a study of the two instead")
     alpha: float

@@ -1,8 +1,8 @@
 """An evaluation in plain words."""
 
-from preceptor_training.evaluation.evidence import FEWEST_TO_JUDGE
+from preceptor_training.evaluation.estimator import FEWEST_FOR_VERDICT
+from preceptor_training.evaluation.importance_sampling import FEWEST_EFFECTIVE
 from preceptor_training.evaluation.intervals import HARMLESS_DRIFT
-from preceptor_training.evaluation.ratios import FEWEST_EFFECTIVE
 from preceptor_training.evaluation.result import Estimate, Evaluation
 from preceptor_training.reports.report import cell
 
@@ -31,7 +31,7 @@ def notes(result: Evaluation) -> list[str]:
     """What stands in the way of a verdict comes first."""
     facts = result.diagnostics
     withheld = {
-        "few_students": f"No verdict is given on fewer than {FEWEST_TO_JUDGE} students with a reward.",
+        "few_students": f"No verdict is given on fewer than {FEWEST_FOR_VERDICT} students with a reward.",
         "untried": (
             f"No verdict is given, because {facts.untried:.0%} of the choices that set the two apart were "
             "never or hardly ever tried in this log, and more of the same log will not help. Log a class "
@@ -56,7 +56,7 @@ def notes(result: Evaluation) -> list[str]:
         ),
         "completion": "Fewer students would finish under this policy, so it is not called better.",
     }
-    lines = [withheld[doubt] for doubt in result.withheld]
+    lines = [withheld[reason] for reason in result.withheld]
     if facts.still_working:
         lines.append(
             f"{facts.still_working:,} episodes are still in progress. The interval allows for their ending "

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from preceptor.core.bundle import Bundle
 from preceptor.core.errors import Conflict, InvalidInput, some
+from preceptor.core.options import option
 from preceptor_service.storage.standalone import operator, transact
 from preceptor_service.trajectories.exporting import export_dataset
 from preceptor_service.trajectories.selection import Selection, begin_export, withheld_notice
@@ -17,57 +18,57 @@ from preceptor_training.algorithms.registry import RULES
 from preceptor_training.data.dataset import Dataset
 from preceptor_training.data.folder import read_dataset
 from preceptor_training.progress import say
-from preceptor_training.retraining.ledger import Standing, conclude, read_standing
-from preceptor_training.retraining.splitting import NotYet, Split, split
+from preceptor_training.retraining.attempts import RetrainingAttempt, read_attempt, record_attempt
+from preceptor_training.retraining.holdout import Holdout, TooLittleData, split
 
-AFTER_A_RULE = "mtl-bim"  # a fixed rule would come out the same however often it was trained
+DEFAULT_ALGORITHM = "mtl-bim"  # used where the live policy is a fixed rule, which cannot learn
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """What differs from the live policy's own algorithm and settings."""
+    """The algorithm, settings and seed to train with. What is not given is taken from the live policy."""
 
     algorithm: str | None
     settings: Mapping[str, Any]
     seed: int = 0
 
-    def after(self, live: Bundle) -> tuple[str, dict[str, Any]]:
+    def resolve(self, live: Bundle) -> tuple[str, dict[str, Any]]:
         own = live.manifest.algorithm
-        algorithm = self.algorithm or (AFTER_A_RULE if own in RULES else own)
+        algorithm = self.algorithm or (DEFAULT_ALGORITHM if own in RULES else own)
         return algorithm, {**(live.manifest.settings if algorithm == own else {}), **self.settings}
 
 
-class Outcome(NamedTuple):
+class RetrainingResult(NamedTuple):
     tutor: str
     promoted: bool
     message: str
 
 
 def retrain(
-    tutors: Sequence[str], earlier: Sequence[Dataset], recipe: Recipe, fewest: int | None = None
-) -> Iterator[Outcome]:
-    """Tutors with the same algorithm and settings share one candidate, which is judged on each by itself."""
-    if strangers := sorted({dataset.tutor.name for dataset in earlier} - set(tutors)):
+    tutors: Sequence[str], earlier: Sequence[Dataset], recipe: Recipe, min_students: int | None = None
+) -> Iterator[RetrainingResult]:
+    """Retrain each tutor. Those with the same recipe share one candidate, which is tested on each alone."""
+    if others := sorted({dataset.tutor.name for dataset in earlier} - set(tutors)):
         raise InvalidInput(
-            f"--with gives data of {some(strangers)}, which is not being retrained; name it too"
+            f"{option('earlier')} gives data of {some(others)}, which is not being retrained; name it too"
         )
-    standings = [transact(read_standing, tutor) for tutor in dict.fromkeys(tutors)]
+    attempts = [transact(read_attempt, tutor) for tutor in dict.fromkeys(tutors)]
     if recipe.algorithm or recipe.settings:
         from preceptor_training.algorithms.bundling import read_settings
 
-        for standing in standings:
-            read_settings(*recipe.after(standing.live))
-    groups: defaultdict[str, list[tuple[Standing, Split]]] = defaultdict(list)
-    for standing in standings:
-        own = [dataset for dataset in earlier if dataset.tutor.name == standing.tutor]
+        for attempt in attempts:
+            read_settings(*recipe.resolve(attempt.live))
+    groups: defaultdict[str, list[tuple[RetrainingAttempt, Holdout]]] = defaultdict(list)
+    for attempt in attempts:
+        own = [dataset for dataset in earlier if dataset.tutor.name == attempt.tutor]
         try:
-            parts = split(_read_log(standing.tutor), own, standing, fewest, recipe.seed)
-        except NotYet as reason:
-            yield Outcome(standing.tutor, False, f"Nothing to do: {reason}.")
+            parts = split(_read_log(attempt.tutor), own, attempt, min_students, recipe.seed)
+        except TooLittleData as reason:
+            yield RetrainingResult(attempt.tutor, False, f"Nothing to do: {reason}.")
         else:
-            groups[json.dumps(recipe.after(standing.live), sort_keys=True)].append((standing, parts))
+            groups[json.dumps(recipe.resolve(attempt.live), sort_keys=True)].append((attempt, parts))
     for group in groups.values():
-        yield from _attempt(group, recipe)
+        yield from _train_and_test(group, recipe)
 
 
 def _read_log(tutor: str) -> Dataset:
@@ -80,24 +81,26 @@ def _read_log(tutor: str) -> Dataset:
         return read_dataset(Path(folder, "log"))
 
 
-def _attempt(group: list[tuple[Standing, Split]], recipe: Recipe) -> Iterator[Outcome]:
+def _train_and_test(
+    group: list[tuple[RetrainingAttempt, Holdout]], recipe: Recipe
+) -> Iterator[RetrainingResult]:
     # Imported here, so that a nightly run with nothing new never loads torch.
     from preceptor_training.algorithms.bundling import train
     from preceptor_training.evaluation.evaluation import evaluate
 
-    algorithm, settings = recipe.after(group[0][0].live)
-    for standing, parts in group:
+    algorithm, settings = recipe.resolve(group[0][0].live)
+    for attempt, parts in group:
         trained, tested = len(parts.train.episodes), len(parts.test.episodes)
-        say(f"{standing.tutor}: training {algorithm} on {trained:,} episodes, to test on {tested:,}")
+        say(f"{attempt.tutor}: training {algorithm} on {trained:,} episodes, to test on {tested:,}")
     candidate = train(algorithm, [parts.train for _, parts in group], settings, recipe.seed).bundle
-    for standing, parts in group:
-        result = evaluate(candidate, parts.test, standing.live, standing.alpha)
+    for attempt, parts in group:
+        result = evaluate(candidate, parts.test, attempt.live, attempt.alpha)
         try:
             refusal = transact(
-                conclude, operator(), standing, candidate, parts.new, result.model_dump(mode="json")
+                record_attempt, operator(), attempt, candidate, parts.new, result.model_dump(mode="json")
             )
         except Conflict as race:
-            yield Outcome(standing.tutor, False, f"Nothing to do: {race.message}.")
+            yield RetrainingResult(attempt.tutor, False, f"Nothing to do: {race.message}.")
             continue
         verdict = (
             f"Stored {candidate.version}, and did not promote it: {refusal}."
@@ -106,7 +109,7 @@ def _attempt(group: list[tuple[Standing, Split]], recipe: Recipe) -> Iterator[Ou
         )
         lines = [
             verdict,
-            f"Attempt {standing.attempt}. {result.summary}",
+            f"Attempt {attempt.number}. {result.summary}",
             *(f"- {note}" for note in result.notes),
         ]
-        yield Outcome(standing.tutor, not refusal, "\n".join(lines))
+        yield RetrainingResult(attempt.tutor, not refusal, "\n".join(lines))

@@ -27,7 +27,7 @@ def by_position(group: np.ndarray) -> list[np.ndarray]:
     return np.split(np.argsort(position, kind="stable"), np.bincount(position).cumsum())[:-1]
 
 
-class Log:
+class TurnLog:
     """Rows are sorted by episode, and forced steps are gone."""
 
     def __init__(self, dataset: Dataset) -> None:
@@ -78,7 +78,7 @@ class Log:
         """The mean over these rows, in which each student's episodes together count as one."""
         return float(np.average(row_values[rows], weights=self.weights[self.rows.episode[rows]]))
 
-    def choices_of(self, bundle: Bundle) -> np.ndarray:
+    def probabilities_of(self, bundle: Bundle) -> np.ndarray:
         """The bundle's probabilities on each row, had it made the earlier choices itself, as when live."""
         rows = replace(self.rows, chooser=np.where(self.dataset.free, POLICY, self.rows.chooser))
         return replay(BundlePolicy(bundle, self.dataset.tutor), rows, len(self.first_turns)).probabilities

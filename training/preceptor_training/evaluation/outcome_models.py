@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from preceptor_training.evaluation.log import Log
-from preceptor_training.evaluation.states import States
+from preceptor_training.evaluation.regressors import Regressors
+from preceptor_training.evaluation.turns import TurnLog
 
 FOLDS = 5
 PENALTIES = np.logspace(-1, 3, 5)  # in students
@@ -14,13 +14,13 @@ LEAST_CHANCE_OF_FINISHING = 0.1
 LEAVERS_QUANTILE = 0.05
 
 
-class Outcome:
+class OutcomeModel:
     """Rewards by turn, in standard deviations of an episode's total, with a cross-fitted ridge baseline."""
 
     def __init__(
-        self, states: States, rewards: np.ndarray, weights: np.ndarray, bounds: tuple[float, float]
+        self, regressors: Regressors, rewards: np.ndarray, weights: np.ndarray, bounds: tuple[float, float]
     ) -> None:
-        log = states.log
+        log = regressors.log
         self.weights = weights / weights.sum()  # of each episode
         totals = log.by_episode(rewards)
         self.mean = float(self.weights @ totals)
@@ -36,16 +36,16 @@ class Outcome:
         self.fold = (np.argsort(dealt) % FOLDS)[log.student]
         self._held = [np.flatnonzero(self.fold[log.episode] == fold) for fold in range(FOLDS)]
         self._turn_weights = self.weights[log.episode, None] * counted.sum() / log.horizon
-        self._stages, self._stage = states.stages, states.stage
+        self._stages, self._stage = regressors.stages, regressors.stage
         to_go = log.to_go(rewards[:, None] / self.unit)
         so_far = totals[log.episode, None] / self.unit - to_go
-        parts = states.stages, states.detail, so_far - self.by_stage(so_far)
+        parts = regressors.stages, regressors.detail, so_far - self.by_stage(so_far)
         self._inputs = [np.hstack([part[held] for part in parts]) for held in self._held]
         rooted = (
             x * np.sqrt(self._turn_weights[held]) for x, held in zip(self._inputs, self._held, strict=True)
         )
         grams = np.array([x.T @ x for x in rooted])
-        penalised = np.diag(np.arange(grams.shape[1]) >= states.stages.shape[1])
+        penalised = np.diag(np.arange(grams.shape[1]) >= regressors.stages.shape[1])
         others = grams.sum(axis=0) - grams + 1e-6 * np.eye(grams.shape[1])
 
         errors = []
@@ -71,37 +71,37 @@ class Outcome:
         return (weighted @ values / np.maximum(weighted.sum(axis=1, keepdims=True), 1e-300))[self._stage]
 
 
-class Outcomes(NamedTuple):
-    reward: Outcome  # of those who finished, weighted to stand for all who started
-    gloomy: Outcome | None  # of all, with leavers scored as the weakest finishers
-    completion: Outcome | None
+class OutcomeModels(NamedTuple):
+    reward: OutcomeModel  # of those who finished, weighted to stand for all who started
+    pessimistic: OutcomeModel | None  # of all, with leavers scored as the weakest finishers
+    completion: OutcomeModel | None
 
 
-def measure(states: States, finished: np.ndarray, bounds: tuple[float, float]) -> Outcomes:
-    log = states.log
+def measure(regressors: Regressors, finished: np.ndarray, bounds: tuple[float, float]) -> OutcomeModels:
+    log = regressors.log
 
     def at_the_end(values: np.ndarray) -> np.ndarray:
         return np.bincount(log.last_turns, values, minlength=len(log.episode))
 
     totals, rewards = log.dataset.returns, log.by_turn(log.dataset.rewards)
     if finished.all():
-        return Outcomes(Outcome(states, rewards, log.weights, bounds), None, None)
+        return OutcomeModels(OutcomeModel(regressors, rewards, log.weights, bounds), None, None)
     weakest = np.quantile(
         totals[finished], LEAVERS_QUANTILE, weights=log.weights[finished], method="inverted_cdf"
     )
     shortfall = np.where(finished, 0, weakest - np.nan_to_num(totals))
-    chance = _chance_of_finishing(states, at_the_end(~finished) > 0)
-    return Outcomes(
-        Outcome(states, rewards, log.weights * finished / chance, bounds),
-        Outcome(states, rewards + at_the_end(shortfall), log.weights, bounds),
-        Outcome(states, at_the_end(finished), log.weights, (0, 1)),
+    chance = _chance_of_finishing(regressors, at_the_end(~finished) > 0)
+    return OutcomeModels(
+        OutcomeModel(regressors, rewards, log.weights * finished / chance, bounds),
+        OutcomeModel(regressors, rewards + at_the_end(shortfall), log.weights, bounds),
+        OutcomeModel(regressors, at_the_end(finished), log.weights, (0, 1)),
     )
 
 
-def _chance_of_finishing(states: States, left: np.ndarray) -> np.ndarray:
+def _chance_of_finishing(regressors: Regressors, left: np.ndarray) -> np.ndarray:
     """The product, over an episode's turns, of the chance of not leaving after that state and action."""
-    log: Log = states.log
-    inputs = np.hstack([5 * states.stages, states.summary, states.surprises])
+    log: TurnLog = regressors.log
+    inputs = np.hstack([5 * regressors.stages, regressors.summary, regressors.surprises])
     hazard = LogisticRegression(C=0.1, solver="newton-cholesky").fit(inputs, left, log.weights[log.episode])
     staying = log.by_episode(np.log(hazard.predict_proba(inputs)[:, 0].clip(1e-9)))
     return np.exp(staying).clip(LEAST_CHANCE_OF_FINISHING * (1 - log.mean(left[log.last_turns])))

@@ -4,7 +4,7 @@ With Q = V + A, the doubly robust estimate telescopes to
 
     gain = -sum_t A_t + sum_t (w_t - w_{t-1}) e_t,     e_t = sum_{k >= t} (r_k - A_k) - V_t,
 
-where w is the cumulative ratio. A is linear in the action's `States.departures` plus its `consequences` for
+where w is the cumulative ratio. A is linear in the action's `Regressors.departures` plus its `successor_advantages` for
 the later ones. Its coefficients solve E[surprise_t e_t] = 0, which needs no Markov assumption.
 """
 
@@ -13,10 +13,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from preceptor_training.evaluation.consequences import consequences
-from preceptor_training.evaluation.outcomes import FOLDS, Outcome
-from preceptor_training.evaluation.ratios import JOINT, PROBLEMS, expansion, monotony
-from preceptor_training.evaluation.states import States
+from preceptor_training.evaluation.importance_sampling import JOINT, PROBLEMS, expansion, monotony
+from preceptor_training.evaluation.outcome_models import FOLDS, OutcomeModel
+from preceptor_training.evaluation.regressors import Regressors
+from preceptor_training.evaluation.successor_features import successor_advantages
 
 # Candidates for the prior spread of an action's effect, in standard deviations over a whole episode.
 EFFECT_SIZES = 0.4 * 2.0 ** np.arange(0, 8, 0.5)
@@ -24,20 +24,20 @@ PERIODS = 3  # of an episode, within each of which drift may cancel out
 SMALLEST_CHANCE = 0.01
 
 
-class Target:
+class TargetPolicy:
     """What a policy's probabilities imply, whichever outcome is measured."""
 
-    def __init__(self, states: States, choices: np.ndarray) -> None:
-        log = states.log
-        unusual, choices = _unusual_choices(states, choices), log.within_support(choices)
+    def __init__(self, regressors: Regressors, choices: np.ndarray) -> None:
+        log = regressors.log
+        unusual, choices = _unusual_choices(regressors, choices), log.within_support(choices)
         self.weights = expansion(log, choices)
         self.monotony = monotony(log, choices)
-        self.surprises = np.hstack([states.agreement(choices, log.logging), states.surprises])
-        departures = np.hstack([states.agreement(choices, choices), states.departures(choices)])
+        self.surprises = np.hstack([regressors.agreement(choices, log.logging), regressors.surprises])
+        departures = np.hstack([regressors.agreement(choices, choices), regressors.departures(choices)])
 
-        own = 1 + states.turn_columns
+        own = 1 + regressors.turn_columns
         amounts = np.hstack([self.surprises[:, :own] - departures[:, :own], unusual])
-        later = consequences(states, choices, amounts)
+        later = successor_advantages(regressors, choices, amounts)
         departures[:, :own] += later[:, :own]
         # By period and action: its share of the policy's choices in use, less its share of them on the log.
         self.drift = -log.weights[log.episode] @ later[:, own:] / (log.horizon * log.weights.sum())
@@ -48,18 +48,18 @@ class Target:
         )
 
 
-def _unusual_choices(states: States, choices: np.ndarray) -> np.ndarray:
+def _unusual_choices(regressors: Regressors, choices: np.ndarray) -> np.ndarray:
     """Each turn's choice less the mean of like turns', so a constant gives zero; in columns by period."""
-    log = states.log
+    log = regressors.log
     wanted = pd.DataFrame(choices[log.leads])
     alike = wanted.groupby([log.position, *log.rows.allowed[log.leads].T])
     unusual = (wanted - alike.transform("mean")).to_numpy()
-    period = PERIODS * states.stage // states.stages.shape[1]
+    period = PERIODS * regressors.stage // regressors.stages.shape[1]
     return np.hstack([unusual * (period == each)[:, None] for each in range(PERIODS)])
 
 
 @dataclass(frozen=True)
-class Terms:
+class GainTerms:
     """Everything is linear in the policy's value, so the paired difference of two policies is `a - b`."""
 
     estimates: np.ndarray  # [terms]
@@ -70,19 +70,19 @@ class Terms:
     stakes: np.ndarray  # [turns, actions]: its norm is the gain that effects of the usual size could make
     monotony: float
 
-    def foreseen(self, growth: float) -> "Terms":
+    def foreseen(self, growth: float) -> "GainTerms":
         """The errors of a log that many times larger, in which no joint effect shows."""
         errors = ("influence", "shrinkage", "spread", "divergence")
         estimates = self.estimates.copy()
         estimates[JOINT] = 0
         return replace(self, estimates=estimates, **{name: vars(self)[name] / growth**0.5 for name in errors})
 
-    def __sub__(self, other: "Terms") -> "Terms":
-        return Terms(**{name: values - vars(other)[name] for name, values in vars(self).items()})
+    def __sub__(self, other: "GainTerms") -> "GainTerms":
+        return GainTerms(**{name: values - vars(other)[name] for name, values in vars(self).items()})
 
 
-def terms(states: States, outcome: Outcome, target: Target) -> Terms:
-    log = states.log
+def gain_terms(regressors: Regressors, outcome: OutcomeModel, target: TargetPolicy) -> GainTerms:
+    log = regressors.log
     weights, turn_weights = outcome.weights[:, None], outcome.weights[log.episode, None]
     departures = outcome.unexplained(target.departures_to_go)
     noise = turn_weights * np.sqrt(outcome.by_stage(outcome.residuals[:, None] ** 2))
@@ -118,7 +118,7 @@ def terms(states: States, outcome: Outcome, target: Target) -> Terms:
     spread, divergence = target.weights * noise, target.divergence * noise[log.turn]
     shares = log.weights[log.episode, None] / log.weights.sum()
     stakes = target.divergence[log.leads] * prior * np.sqrt(log.horizon * shares)
-    return Terms(estimates, influence, shrinkage, spread, divergence, stakes, target.monotony)
+    return GainTerms(estimates, influence, shrinkage, spread, divergence, stakes, target.monotony)
 
 
 def _solver(slope: np.ndarray, scatter: np.ndarray, prior: float) -> np.ndarray:

@@ -12,36 +12,36 @@ from preceptor.core.errors import InvalidInput
 from preceptor.core.rewards import NEEDS
 from preceptor_training.data.dataset import Dataset
 from preceptor_training.evaluation.bounds import reward_bounds
-from preceptor_training.evaluation.calibration import contradiction
+from preceptor_training.evaluation.doubly_robust import GainTerms, TargetPolicy, gain_terms
+from preceptor_training.evaluation.importance_sampling import WeightedEstimate, disagrees, importance_sampling
 from preceptor_training.evaluation.intervals import Interval, interval
-from preceptor_training.evaluation.log import Log
-from preceptor_training.evaluation.outcomes import Outcome, measure
-from preceptor_training.evaluation.ratios import Sampling, disagrees, importance_sampling
-from preceptor_training.evaluation.states import States
-from preceptor_training.evaluation.terms import Target, Terms, terms
+from preceptor_training.evaluation.outcome_models import OutcomeModel, measure
+from preceptor_training.evaluation.propensity_checks import contradiction
+from preceptor_training.evaluation.regressors import Regressors
+from preceptor_training.evaluation.turns import TurnLog
 
 Verdict = Literal["better", "worse", "inconclusive"]
-Doubt = Literal[
+Reason = Literal[
     "few_students", "untried", "self_selected", "wrong_probabilities", "estimators_disagree", "completion"
 ]
 
-FEWEST_TO_ESTIMATE, FEWEST_TO_JUDGE = 5, 30
+FEWEST_TO_ESTIMATE, FEWEST_FOR_VERDICT = 5, 30
 REWARD_MARGIN = 1.0  # wider than training's, so that an ordinary class's value is its plain mean
 MOST_UNTRIED = 0.05
 MOST_SELF_SELECTED = 0.1
 COMPLETION_ALPHA = 0.05  # fixed, since a stricter error rate must not make this guard laxer
 
 
-class Finding(NamedTuple):
+class PolicyComparison(NamedTuple):
     gain: Interval  # it spans both accounts of those who left
     error: float  # the standard error that the interval's width implies, before the reward's bounds cut it
     baseline_value: float
-    sampling: tuple[Sampling, Sampling]  # of the policy, and of the baseline
-    gloomy_gain: Interval | None
+    sampling: tuple[WeightedEstimate, WeightedEstimate]  # of the policy, and of the baseline
+    pessimistic_gain: Interval | None
     completion_gain: Interval | None
-    untried: float
+    unsupported: float
     drift: float
-    doubts: list[Doubt]
+    withheld: list[Reason]
     verdict: Verdict
     narrowing: Callable[[float], float]  # what is left of the interval's width if the log grows so many times
 
@@ -54,41 +54,43 @@ def scored(dataset: Dataset) -> np.ndarray:
     ).to_numpy()
 
 
-class Evidence:
+class OffPolicyEstimator:
     """The costly part of an evaluation, which does not depend on the policy."""
 
     def __init__(self, dataset: Dataset) -> None:
         capped = replace(dataset, margin=REWARD_MARGIN).capped()
         _check(capped)
-        self.log = log = Log(capped)
+        self.log = log = TurnLog(capped)
         self.decisions_left_out = int(dataset.free.sum() - capped.free.sum())
         self.finished = scored(log.dataset)
         self.finishers = len(np.unique(log.student[self.finished]))
-        self.states = States(log)
-        self.outcomes = measure(self.states, self.finished, reward_bounds(dataset, scored(dataset)))
+        self.regressors = Regressors(log)
+        self.outcomes = measure(self.regressors, self.finished, reward_bounds(dataset, scored(dataset)))
         self.contradiction = contradiction(log)
         self.self_selected = self._largest_share(log.estimated & (log.rows.chooser == STUDENT))
 
-    def compare(self, choices: np.ndarray, rival: np.ndarray | None = None, alpha: float = 0.05) -> Finding:
+    def compare(
+        self, choices: np.ndarray, rival: np.ndarray | None = None, alpha: float = 0.05
+    ) -> PolicyComparison:
         """Without a rival, the baseline is whatever made the log."""
-        log, (reward, gloomy, completion) = self.log, self.outcomes
-        target = Target(self.states, choices)
-        other = None if rival is None else Target(self.states, rival)
+        log, (reward, pessimistic, completion) = self.log, self.outcomes
+        target = TargetPolicy(self.regressors, choices)
+        other = None if rival is None else TargetPolicy(self.regressors, rival)
         drift = min(float(np.abs(target.drift - (other.drift if other else 0)).sum()) / 2, 1.0)
         untried = self._untried(choices, rival)
         # Were the reward's spread all the decisions' doing, each would move it by unit / sqrt(horizon).
         unknown = untried * reward.unit * float(np.sqrt(log.horizon))
 
-        def estimate_in(outcome: Outcome, alpha: float) -> tuple[Terms, Interval, Interval]:
+        def estimate_in(outcome: OutcomeModel, alpha: float) -> tuple[GainTerms, Interval, Interval]:
             """The terms, the gain, and the baseline's value."""
-            found, baseline = terms(self.states, outcome, target), Interval(0, 0, 0)
+            found, baseline = gain_terms(self.regressors, outcome, target), Interval(0, 0, 0)
             if other is not None:
-                theirs = terms(self.states, outcome, other)
+                theirs = gain_terms(self.regressors, outcome, other)
                 found, baseline = found - theirs, interval(theirs, log, alpha, drift)
             gain = interval(found, log, alpha, drift).times(outcome.unit)
             return found, gain, baseline.times(outcome.unit).plus(outcome.mean)
 
-        def gain_in(outcome: Outcome, alpha: float) -> Interval:
+        def gain_in(outcome: OutcomeModel, alpha: float) -> Interval:
             return _possible(*estimate_in(outcome, alpha)[1:], outcome)
 
         @cache
@@ -97,18 +99,18 @@ class Evidence:
             return high - low
 
         main, measured, baseline = estimate_in(reward, alpha)
-        gloomy_gain = gain_in(gloomy, alpha) if gloomy else None
+        pessimistic_gain = gain_in(pessimistic, alpha) if pessimistic else None
         completion_gain = gain_in(completion, COMPLETION_ALPHA) if completion else None
         estimate, low, high = measured
-        if gloomy_gain and gloomy_gain.estimate < estimate:
-            low = min(low, gloomy_gain.low)
-        elif gloomy_gain:
-            high = max(high, gloomy_gain.high)
+        if pessimistic_gain and pessimistic_gain.estimate < estimate:
+            low = min(low, pessimistic_gain.low)
+        elif pessimistic_gain:
+            high = max(high, pessimistic_gain.high)
         whole = Interval(estimate, low, high).widened(unknown)
         gain = _possible(whole, baseline if rival is None else baseline.widened(unknown), reward)
 
         # More students do not narrow what is unknown of untried choices, or of those who left.
-        lasting = 2 * unknown + (abs(gloomy_gain.estimate - estimate) if gloomy_gain else 0)
+        lasting = 2 * unknown + (abs(pessimistic_gain.estimate - estimate) if pessimistic_gain else 0)
         lasting = min(lasting / (whole.high - whole.low), 1)
 
         def narrowing(growth: float) -> float:
@@ -116,8 +118,8 @@ class Evidence:
 
         ours = importance_sampling(log, reward, choices)
         theirs = importance_sampling(log, reward, log.logging if rival is None else rival)
-        raised: dict[Doubt, bool] = {
-            "few_students": self.finishers < FEWEST_TO_JUDGE,
+        raised: dict[Reason, bool] = {
+            "few_students": self.finishers < FEWEST_FOR_VERDICT,
             "untried": untried > MOST_UNTRIED,
             "self_selected": self.self_selected > MOST_SELF_SELECTED,
             "wrong_probabilities": self.contradiction is not None,
@@ -126,18 +128,18 @@ class Evidence:
             ),
             "completion": completion_gain is not None and completion_gain.high < 0 <= gain.high,
         }
-        doubts = [doubt for doubt, holds in raised.items() if holds]
-        clear = not doubts and (gain.low > 0 or gain.high < 0)
-        return Finding(
+        withheld = [reason for reason, holds in raised.items() if holds]
+        clear = not withheld and (gain.low > 0 or gain.high < 0)
+        return PolicyComparison(
             gain=gain,
             error=whole.error(alpha),
             baseline_value=baseline.within(reward.lowest, reward.highest).estimate,
             sampling=(ours, theirs),
-            gloomy_gain=gloomy_gain,
+            pessimistic_gain=pessimistic_gain,
             completion_gain=completion_gain,
-            untried=untried,
+            unsupported=untried,
             drift=drift,
-            doubts=doubts,
+            withheld=withheld,
             verdict="inconclusive" if not clear else "better" if gain.low > 0 else "worse",
             narrowing=narrowing,
         )
@@ -161,7 +163,7 @@ class Evidence:
         return max(self.log.share(amounts, rows) for rows in levels if rows.any())
 
 
-def _possible(gain: Interval, baseline: Interval, outcome: Outcome) -> Interval:
+def _possible(gain: Interval, baseline: Interval, outcome: OutcomeModel) -> Interval:
     """The gain, cut so that the baseline's value and the policy's are both ones that the outcome can have."""
     bounds = outcome.lowest, outcome.highest
     value = baseline.plus(gain.estimate).within(*bounds).estimate

@@ -1,4 +1,8 @@
-"""The record of a tutor's retrainings: how many tests were spent, and on whom."""
+"""The record of a tutor's retraining attempts, which keeps repeated testing honest.
+
+No student is tested on twice, and the k-th test has level 0.05 / (k (k + 1)). This is alpha spending: the
+levels add up to 0.05 over any number of attempts.
+"""
 
 from typing import Any, NamedTuple
 
@@ -13,45 +17,46 @@ from preceptor_service.storage.schema import erasures, retrainings, spent_studen
 from preceptor_service.tutors.store import read_tutor
 
 
-class Standing(NamedTuple):
+class RetrainingAttempt(NamedTuple):
+    """The attempt that is about to be made, with what the earlier ones have used up."""
+
     tutor: str
     live: Bundle
-    attempt: int  # the next one's number, from 1
+    number: int  # from 1
     tests: int  # earlier attempts that had enough students for a verdict: no other could have promoted
     spent: set[str]  # students whom an earlier attempt trained or tested on
 
     @property
     def alpha(self) -> float:
-        """These add up to 0.05 over any number of attempts."""
         return 0.05 / ((self.tests + 1) * (self.tests + 2))
 
 
-def read_standing(connection: Connection, tutor: str) -> Standing:
+def read_attempt(connection: Connection, tutor: str) -> RetrainingAttempt:
     read_tutor(connection, tutor)
     if not (live := read_releases(connection)[tutor].live):
         raise Conflict(f"tutor {tutor} has no live policy to compare with; add one with `policy add --live`")
-    attempt = _next_attempt(connection, tutor)
+    number = _next_number(connection, tutor)
     earlier = connection.scalars(select(retrainings.c.evidence).where(retrainings.c.tutor == tutor))
     tests = sum("few_students" not in evidence.get("withheld", ()) for evidence in earlier)
     spent = connection.scalars(select(spent_students.c.student).where(spent_students.c.tutor == tutor))
-    return Standing(tutor, read_bundle(connection, live), attempt, tests, set(spent))
+    return RetrainingAttempt(tutor, read_bundle(connection, live), number, tests, set(spent))
 
 
-def conclude(
+def record_attempt(
     connection: Connection,
     actor: str,
-    standing: Standing,
+    attempt: RetrainingAttempt,
     candidate: Bundle,
     students: set[str],
     evidence: dict[str, Any],
 ) -> str | None:
-    """Store the attempt, and promote on "better". Returns why not, or None if it was promoted.
+    """Store the attempt, and promote the candidate if it is better. Return why it was not, or else None.
 
-    Of two runs at once, the first to get here counts whatever its verdict, so racing gains no second look.
+    Of two concurrent runs only the first counts, whatever its verdict, so a race gives no second test.
     """
     audit.begin_change(connection)
-    tutor, attempt, rival = standing.tutor, standing.attempt, standing.live.version
-    if _next_attempt(connection, tutor) != attempt:
+    tutor, number, rival = attempt.tutor, attempt.number, attempt.live.version
+    if _next_number(connection, tutor) != number:
         raise Conflict("another run has just retrained on these students, so this one's result was dropped")
     version, releases = add_policy(connection, actor, candidate), read_releases(connection)[tutor]
     if evidence["verdict"] != "better":
@@ -65,7 +70,7 @@ def conclude(
         promote(connection, actor, tutor, version)
     outcome = {
         "tutor": tutor,
-        "attempt": attempt,
+        "attempt": number,
         "candidate": version,
         "rival": rival,
         "promoted": not refusal,
@@ -74,12 +79,12 @@ def conclude(
     remaining = students - set(connection.scalars(select(erasures.c.student)))
     if remaining:
         rows = [{"student": student} for student in remaining]
-        connection.execute(insert(spent_students).values(tutor=tutor, attempt=attempt), rows)
+        connection.execute(insert(spent_students).values(tutor=tutor, attempt=number), rows)
     audit.record(connection, actor, "retrain", **outcome, verdict=evidence["verdict"])
     return refusal
 
 
-def _next_attempt(connection: Connection, tutor: str) -> int:
+def _next_number(connection: Connection, tutor: str) -> int:
     return 1 + (
         connection.scalar(select(func.max(retrainings.c.attempt)).where(retrainings.c.tutor == tutor)) or 0
     )

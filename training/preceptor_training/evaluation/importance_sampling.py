@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.linalg import norm
 
-from preceptor_training.evaluation.log import Log, by_position
-from preceptor_training.evaluation.outcomes import Outcome
+from preceptor_training.evaluation.outcome_models import OutcomeModel
+from preceptor_training.evaluation.turns import TurnLog, by_position
 
 ORDERS = 8
 RUN = 3  # steps
@@ -15,7 +15,7 @@ DISAGREEMENT = 2.5  # standard errors, taking the two as independent; in fact th
 PROBLEMS, STEPS, JOINT = 0, 1, slice(2, None)  # the columns of `expansion`
 
 
-def expansion(log: Log, choices: np.ndarray) -> np.ndarray:
+def expansion(log: TurnLog, choices: np.ndarray) -> np.ndarray:
     """Each turn's change in the cumulative ratio, split by order; the first order also by level.
 
     The product of (1 + x (ratio - 1)) is a polynomial in x, and at x = 1 it is the cumulative ratio.
@@ -46,7 +46,7 @@ def _products(group: np.ndarray, factors: np.ndarray, groups: int) -> tuple[np.n
     return changes, products
 
 
-def monotony(log: Log, choices: np.ndarray) -> float:
+def monotony(log: TurnLog, choices: np.ndarray) -> float:
     """Up to 1 if the policy keeps to one action for the steps of a problem, and near 0 if it varies at all.
 
     Histories are weighted by their ratios, since a rule that looks varied on a log may get stuck in use.
@@ -63,14 +63,14 @@ def monotony(log: Log, choices: np.ndarray) -> float:
     return float(share_of_turns * np.clip(weights @ repeats / max(weights.sum(), 1), 0, 1) ** 4)
 
 
-class Sampling(NamedTuple):
+class WeightedEstimate(NamedTuple):
     value: float | None  # None where the policy would have produced no logged episode
     effective_students: float
     weights: np.ndarray  # of each student; they sum to one
     influence: np.ndarray  # each student's part in the value's sampling error
 
 
-def importance_sampling(log: Log, outcome: Outcome, choices: np.ndarray) -> Sampling:
+def importance_sampling(log: TurnLog, outcome: OutcomeModel, choices: np.ndarray) -> WeightedEstimate:
     """Weighted per-decision importance sampling. An episode that has ended keeps its last weight."""
     with np.errstate(divide="ignore"):
         turns = log.by_turn(np.log(log.ratios(choices)))
@@ -79,7 +79,7 @@ def importance_sampling(log: Log, outcome: Outcome, choices: np.ndarray) -> Samp
     for rows in log.positions:
         logs[log.episode[rows]] += turns[rows]
         if np.isneginf(logs.max()):
-            return Sampling(None, 0.0, *np.zeros((2, log.student.max() + 1)))
+            return WeightedEstimate(None, 0.0, *np.zeros((2, log.student.max() + 1)))
         weights = np.exp(logs - logs.max())
         weights /= weights.sum()
         parts = weights * np.bincount(log.episode[rows], outcome.rewards[rows], len(logs))
@@ -87,10 +87,12 @@ def importance_sampling(log: Log, outcome: Outcome, choices: np.ndarray) -> Samp
         influence += parts - weights * parts.sum()
     shares, errors = np.bincount(log.student, weights), np.bincount(log.student, influence)
     value = np.clip(value, outcome.lowest, outcome.highest)
-    return Sampling(float(value), float(1 / (shares @ shares)), shares, errors)
+    return WeightedEstimate(float(value), float(1 / (shares @ shares)), shares, errors)
 
 
-def disagrees(ours: Sampling, theirs: Sampling, unit: float, gain: float, error: float) -> bool:
+def disagrees(
+    ours: WeightedEstimate, theirs: WeightedEstimate, unit: float, gain: float, error: float
+) -> bool:
     """Whether importance sampling has enough students to check an estimated gain, and rules it out."""
     effective = min(ours.effective_students, theirs.effective_students)
     if ours.value is None or theirs.value is None or effective < FEWEST_EFFECTIVE:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import helmert
 
-from preceptor_training.evaluation.log import Log
+from preceptor_training.evaluation.turns import TurnLog
 
 FITTING_ROWS = 4000
 CHUNK_ROWS = 20_000
@@ -19,8 +19,8 @@ CLOCK_PRIOR, TIME_PRIOR, STATE_PRIOR, DOSE_PRIOR, AGREEMENT_PRIOR = 1.0, 0.5, 1.
 INDUCED_SHARE = 0.5
 
 
-class States:
-    def __init__(self, log: Log) -> None:
+class Regressors:
+    def __init__(self, log: TurnLog) -> None:
         self.log = log
         time = _standard(log.position[:, None])
         self.pretest = pretest = _standard(log.dataset.episodes[["pretest"]].to_numpy())[log.episode]

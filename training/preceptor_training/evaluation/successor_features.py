@@ -5,17 +5,17 @@ This is fitted-Q evaluation of quantities that the log shows exactly, so the rew
 
 import numpy as np
 
-from preceptor_training.evaluation.states import States
+from preceptor_training.evaluation.regressors import Regressors
 
 PENALTY = 1.0  # in students
 CROSSED = 4  # leading components whose course may depend on what the policy wants
 WISHES = 3  # directions in which the policy's preference varies
 
 
-def consequences(states: States, choices: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+def successor_advantages(regressors: Regressors, choices: np.ndarray, amounts: np.ndarray) -> np.ndarray:
     """For each turn, what its action added to the later turns' `amounts`, beyond the policy's own choice."""
-    log = states.log
-    inputs, wanted, taken = _inputs(states, choices), choices[log.leads], log.rows.action[log.leads]
+    log = regressors.log
+    inputs, wanted, taken = _inputs(regressors, choices), choices[log.leads], log.rows.action[log.leads]
     ridge = PENALTY * np.eye(inputs.shape[1])
     free_mean = ridge * (np.arange(len(ridge)) > 0)
     added = np.zeros_like(amounts)
@@ -34,12 +34,14 @@ def consequences(states: States, choices: np.ndarray, amounts: np.ndarray) -> np
     return added
 
 
-def _inputs(states: States, choices: np.ndarray) -> np.ndarray:
+def _inputs(regressors: Regressors, choices: np.ndarray) -> np.ndarray:
     """The policy's preference is part of the state: that is how a rule that feeds on itself shows."""
-    favour = (choices - states.log.logging)[states.log.leads]
+    favour = (choices - regressors.log.logging)[regressors.log.leads]
     centred = favour - favour.mean(axis=0)
     variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
     wishes = favour @ axes[:, variances > 1e-9][:, -WISHES:]
-    leading = 3 * states.leading
-    crossed = np.hstack([np.ones((len(favour), 1)), states.dose, states.pretest, leading[:, :CROSSED]])
+    leading = 3 * regressors.leading
+    crossed = np.hstack(
+        [np.ones((len(favour), 1)), regressors.dose, regressors.pretest, leading[:, :CROSSED]]
+    )
     return np.hstack([crossed, leading[:, CROSSED:], *(wish[:, None] * crossed for wish in wishes.T)])

@@ -11,7 +11,7 @@ from scipy.stats import norm
 from sklearn.ensemble import ExtraTreesRegressor
 
 from preceptor_training.data.propensities import FLOOR, ROUNDING
-from preceptor_training.evaluation.log import Log
+from preceptor_training.evaluation.turns import TurnLog
 
 ALPHA = 0.001  # for each of the two families of tests, at each level, with Bonferroni's correction
 MOST_ROWS, FITTING_ROWS = 20_000, 3000
@@ -19,7 +19,7 @@ SMALLEST_LEAF = 15
 MOST_CATEGORIES = 50
 
 
-def contradiction(log: Log) -> str | None:
+def contradiction(log: TurnLog) -> str | None:
     """What the actions depend on, beyond what their logged probabilities allow; None if nothing does."""
     rng = np.random.default_rng(0)
     for level in np.unique(log.rows.level):
@@ -29,7 +29,7 @@ def contradiction(log: Log) -> str | None:
     return None
 
 
-def _test(log: Log, rows: np.ndarray) -> str | None:
+def _test(log: TurnLog, rows: np.ndarray) -> str | None:
     # A log holds only the taken action's probability p. For any q, q (indicator / p - 1) has mean zero.
     expected, stated = log.expected[rows], log.stated[rows].clip(FLOOR)
     taken = log.rows.action[rows, None] == np.arange(expected.shape[1])
@@ -69,7 +69,7 @@ def _test(log: Log, rows: np.ndarray) -> str | None:
     return "some actions were taken more often than they state" if fails(general) else None
 
 
-def _known_before(log: Log, rows: np.ndarray) -> pd.DataFrame:
+def _known_before(log: TurnLog, rows: np.ndarray) -> pd.DataFrame:
     """Centred ranks and indicators. The condition and policy are absent: in a trial they name the action."""
     table, groups = log.dataset.table, [log.rows.episode, log.rows.level]
     rewards = pd.Series(log.by_turn(log.dataset.rewards)).groupby(log.episode).shift().to_numpy()
