@@ -4,8 +4,8 @@ With Q = V + A, the doubly robust estimate telescopes to
 
     gain = -sum_t A_t + sum_t (w_t - w_{t-1}) e_t,     e_t = sum_{k >= t} (r_k - A_k) - V_t,
 
-where w is the cumulative ratio. A is linear in the action's `Regressors.departures` plus its `successor_advantages` for
-the later ones. Its coefficients solve E[surprise_t e_t] = 0, which needs no Markov assumption.
+where w is the cumulative ratio.
+
 """
 
 from dataclasses import dataclass, replace
