@@ -23,7 +23,7 @@ from preceptor_training.simulation.choosers import Chooser, constants
 from preceptor_training.simulation.course import Course
 from preceptor_training.simulation.playing import simulate, true_values
 from preceptor_training.simulation.tutors import ITS2, WORLDS
-from preceptor_training.simulation.valuing import standard_error, summarise
+from preceptor_training.simulation.valuing import TrueValue, standard_error
 from preceptor_training.simulation.world import Classroom, Turn
 
 CLASS_SIZES = {"its1": 786, "its2": 1148}
@@ -58,7 +58,7 @@ def calibration() -> None:
         )
         choosers = {who: who for who in ("random", "reference", "students", *constants(world.tutor))}
         for label, chooser in (choosers | {"best schedule": best_schedule(world)}).items():
-            found = summarise(world, true_values(world, chooser, 4000, SEED), SEED)
+            found = TrueValue(world, true_values(world, chooser, 4000, SEED), SEED).to_dict()
             print(
                 f"{label:14} {found['value']:6.3f} {found['gain']:+7.3f} {found['gain_standard_error']:7.4f} "
                 f"{found['gain'] / logged['reward'].std():+6.2f} {found['share_of_gap']:7.0%} "
@@ -99,7 +99,7 @@ def planning_gain(world: Course, problem: str, students: int, futures: int) -> n
 def reference() -> None:
     """One round of policy improvement at the problem level shows how far the reference is from the best."""
     for name, world in WORLDS.items():
-        gap = summarise(world, true_values(world, "reference", 2000, SEED), SEED)["gain"]
+        gap = TrueValue(world, true_values(world, "reference", 2000, SEED), SEED).gain
         shares = sum(planning_gain(world, problem.name, 100, 32) for problem in world.problems) / gap
         print(
             f"{name}: planning adds {shares.mean():.1%} of the gap (SE {standard_error(shares):.1%})",

@@ -1,4 +1,11 @@
 from .api.datasets import Dataset as Dataset
 from .api.datasets import load_dataset as load_dataset
+from .api.policies import TrainedPolicy as TrainedPolicy
+from .api.policies import load_policy as load_policy
+from .api.policies import predict as predict
+from .api.policies import train as train
+from .api.simulation import Simulation as Simulation
+from .api.simulation import simulate as simulate
+from .api.simulation import true_value as true_value
 from .core.errors import InvalidInput as InvalidInput
 from .core.tutor import Tutor as Tutor

@@ -12,7 +12,7 @@ from preceptor.core.tutor import Tutor
 from preceptor_training.data.checking import make_dataset
 from preceptor_training.data.dataset import Dataset
 from preceptor_training.simulation.choosers import Chooser
-from preceptor_training.simulation.playing import log_class
+from preceptor_training.simulation.playing import simulate
 from preceptor_training.simulation.world import Scores, Turn
 
 NUISANCES = 6
@@ -55,8 +55,9 @@ class World:
         return Students(self, count, rng)
 
     def dataset(self, count: int, seed: int) -> Dataset:
-        table, features, _ = log_class(self, count, seed, Logging(), forced_steps=False)
-        return make_dataset(self.tutor, table.drop(columns=["probability"] * bool(self.logging)), features)
+        log = simulate(self, count, seed, Logging())
+        table = log.table.drop(columns=["probability"] * bool(self.logging))
+        return make_dataset(self.tutor, table, log.decisions.features)
 
 
 class Students:

@@ -1,7 +1,7 @@
 """Commands that make a bundle and run it."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -41,18 +41,18 @@ def train(
     assignments: Assignments = None,
 ) -> None:
     """Learn a policy from datasets, and write it as a bundle."""
+    from preceptor.api import policies
     from preceptor.core.bundle import BUNDLE_FILES
     from preceptor.core.outputs import check_replaceable
-    from preceptor_training.algorithms import bundling
-    from preceptor_training.data.folder import read_dataset
+    from preceptor_training.algorithms.bundling import read_settings
 
     check_replaceable(out, BUNDLE_FILES)
-    settings = parse_assignments(assignments)
-    bundle, summary = bundling.train(algorithm, [read_dataset(path) for path in datasets], settings, seed)
-    bundle.write(out)
-    if algorithm not in RULES:
-        summary.append(NO_EVIDENCE)
-    print(*summary, f"Wrote {bundle.version} to {out}", sep="\n")
+    settings: dict[str, Any] = parse_assignments(assignments)
+    read_settings(algorithm, settings)  # so that `--set seed=1` is refused as an unknown setting
+    policy = policies.train(algorithm, datasets, seed, **settings)
+    policy.save(out)
+    caution = [] if algorithm in RULES else [NO_EVIDENCE]
+    print(*policy.summary, *caution, f"Wrote {policy.version} to {out}", sep="\n")
 
 
 @commands.command()
@@ -60,11 +60,9 @@ def predict(
     bundle: Path, dataset: Path, out: Annotated[Path, typer.Option(help="The CSV file to write.")]
 ) -> None:
     """Give a bundle's probabilities for each row of a dataset, as the service would."""
-    from preceptor.core.bundle import Bundle
+    from preceptor.api import policies
     from preceptor.core.tables.writing import write_csv
-    from preceptor_training.data.folder import read_dataset
-    from preceptor_training.prediction import prediction_table
 
-    table = prediction_table(Bundle.read(bundle), read_dataset(dataset))
+    table = policies.predict(bundle, dataset)
     write_csv(table, out)
     print(f"Wrote {len(table):,} rows to {out}")

@@ -31,7 +31,7 @@ def check_replaceable(target: Path, patterns: tuple[str, ...]) -> None:
         ours = all(any(entry.match(pattern) for pattern in patterns) for entry in entries)
         if ours and (not entries or any(target.glob(patterns[0]))):
             return
-    raise InvalidInput(f"{target} already holds other data, which would be lost; choose another --out")
+    raise InvalidInput(f"{target} already holds other data, which would be lost; choose another folder")
 
 
 @contextmanager

@@ -1,23 +1,19 @@
-"""Simulated classes: their logs to train on, and their lessons played through the service."""
+"""The demo's simulated classes, and a frontend that plays their lessons through the service."""
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from preceptor.client import Client
 from preceptor.core.columns import LEVELS, PROBLEM, STEP
 from preceptor.core.fold import is_forced_step
 from preceptor.core.tutor import Tutor
-from preceptor_training.data.folder import write_dataset
 from preceptor_training.simulation.course import Course
-from preceptor_training.simulation.playing import log_class
 from preceptor_training.simulation.tutors import ITS1, ITS2
 from preceptor_training.simulation.world import Scores
 
@@ -27,13 +23,6 @@ PROBABILITY = replace(
 )
 CLASSES = ((ITS1, "random"), (ITS2, "random"), (PROBABILITY, "students"))
 AT_ONCE = 16
-
-
-def write_class(course: Course, chooser: str, students: int, folder: Path) -> int:
-    table, features, _ = log_class(course, students, 0, chooser, forced_steps=False)
-    columns = pd.DataFrame(features, columns=list(course.tutor.features), copy=False)
-    write_dataset(course.tutor, pd.concat([table, columns], axis=1), folder)
-    return len(table)
 
 
 class Lessons:

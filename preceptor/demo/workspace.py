@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from preceptor.core.errors import InvalidInput, PreceptorError
+from preceptor.core.options import option
 from preceptor_training.progress import say
 
 MARKER = ".preceptor-demo"
@@ -60,14 +61,14 @@ def claim(folder: Path) -> Iterator[Workspace]:
     """A new folder or an earlier demo's, with an empty database. Files that a user added there stay."""
     marker = folder / MARKER
     if folder.exists() and not marker.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise InvalidInput(f"{folder} holds files that are not the demo's; choose another --folder")
+        raise InvalidInput(f"{folder} holds files that are not the demo's; choose another {option('folder')}")
     folder.mkdir(parents=True, exist_ok=True)
     with marker.open("a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InvalidInput(
-                f"a demo is running in {folder}; stop it, or choose another --folder"
+                f"a demo is running in {folder}; stop it, or choose another {option('folder')}"
             ) from None
         for ending in ("", "-wal", "-shm"):
             (folder / f"{DATABASE}{ending}").unlink(missing_ok=True)

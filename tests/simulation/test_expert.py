@@ -47,7 +47,7 @@ def test_other_names_and_lengths_and_closed_actions():
 
 @pytest.mark.parametrize(
     ("tutor", "settings", "message"),
-    [(OTHER, {}, "--set example=NAME"), (ITS2.tutor, {"faded": "fwe"}, "no action fwe")],
+    [(OTHER, {}, "example.*NAME"), (ITS2.tutor, {"faded": "fwe"}, "no action fwe")],
 )
 def test_an_unknown_action_is_refused(tutor, settings, message):
     with pytest.raises(InvalidInput, match=message):

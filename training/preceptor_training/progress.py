@@ -4,10 +4,6 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-import rich.progress
-from rich.console import Console
-from rich.markup import escape
-
 Item = TypeVar("Item")
 
 
@@ -17,6 +13,10 @@ def say(message: str) -> None:
 
 def track(items: Sequence[Item], stage: str) -> Iterable[Item]:
     if sys.stderr.isatty():
+        import rich.progress
+        from rich.console import Console
+        from rich.markup import escape
+
         return rich.progress.track(items, escape(stage), console=Console(stderr=True))
     say(stage)
     return items

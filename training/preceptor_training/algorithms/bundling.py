@@ -1,4 +1,4 @@
-"""From datasets to a bundle, the same way for every algorithm."""
+"""Trains an algorithm on datasets and packages the result as a bundle, the same way for every algorithm."""
 
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
@@ -6,7 +6,6 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from pydantic import ValidationError
 from threadpoolctl import threadpool_limits
 
@@ -14,9 +13,9 @@ from preceptor.core.bundle import MANIFEST_FILE, Bundle, Manifest, TutorEntry, g
 from preceptor.core.drift import Profile
 from preceptor.core.errors import InvalidInput, some
 from preceptor.core.runtime import BundlePolicy
-from preceptor_training.algorithms.exporting import to_onnx
 from preceptor_training.algorithms.interface import BaseSettings, Trained
 from preceptor_training.algorithms.registry import ALGORITHMS, RULES
+from preceptor_training.algorithms.rules.rule import Rule
 from preceptor_training.data.combining import one_per_tutor
 from preceptor_training.data.dataset import Dataset
 from preceptor_training.data.returning import student_hashes
@@ -34,14 +33,13 @@ def train(
 ) -> Training:
     checked = read_settings(algorithm, settings or {})
     datasets = one_per_tutor(datasets)
-    capped = datasets if algorithm in RULES else [dataset.capped() for dataset in datasets]
-    if algorithm not in RULES:
+    if algorithm in RULES:
+        capped, trained = datasets, import_module(ALGORITHMS[algorithm]).train(datasets, checked, seed)
+    else:
+        capped = [dataset.capped() for dataset in datasets]
         for dataset in capped:
             _check_learnable(dataset)
-    torch.manual_seed(seed)
-    # NumPy's idle threads spin, and would take the cores that torch's are using.
-    with threadpool_limits(1, "blas"):
-        trained: Trained = import_module(ALGORITHMS[algorithm]).train(capped, checked, seed)
+        trained = fit(algorithm, capped, checked, seed)
     cuts = [
         f"{whole.tutor.name}: {len(whole) - len(kept):,} of {len(whole):,} decisions are left out, "
         "so that no student outweighs the others"
@@ -51,16 +49,32 @@ def train(
     return Training(package(algorithm, datasets, checked, seed, trained), cuts + trained.summary)
 
 
+def fit(algorithm: str, datasets: Sequence[Dataset], settings: BaseSettings, seed: int) -> Trained:
+    """Run a learning algorithm from a seed, and leave torch's generator and the thread pools as they were."""
+    import torch
+
+    # NumPy's idle threads spin, and would take the cores that torch's are using.
+    with torch.random.fork_rng(devices=[]), torch.enable_grad(), threadpool_limits(1, "blas"):
+        torch.default_generator.manual_seed(seed)
+        trained: Trained = import_module(ALGORITHMS[algorithm]).train(datasets, settings, seed)
+    return trained
+
+
 def package(
     algorithm: str, datasets: Sequence[Dataset], settings: BaseSettings, seed: int, trained: Trained
 ) -> Bundle:
-    """The bundle, once each of its graphs has passed the service's checks."""
+    """Return the bundle, once each of its graphs has passed the checks that the service makes."""
     files, entries = {}, []
     for dataset in datasets:
         tutor = dataset.tutor
-        graph = files[graph_file(tutor.name)] = to_onnx(
-            trained.modules[tutor.name], tutor, settings.exploration
-        )
+        module = trained.modules[tutor.name]
+        if isinstance(module, Rule):
+            graph = module.to_onnx(tutor, settings.exploration)
+        else:
+            from preceptor_training.algorithms.exporting import to_onnx  # loads torch
+
+            graph = to_onnx(module, tutor, settings.exploration)
+        files[graph_file(tutor.name)] = graph
         entry = TutorEntry(definition=tutor, graph_sha256=sha256(graph).hexdigest())
         if algorithm not in RULES and len(dataset):
             entry.episodes, entry.profile = sorted(dataset.episode_hashes()), _profile(dataset.capped())
@@ -90,7 +104,7 @@ def read_settings(algorithm: str, settings: Mapping[str, Any]) -> BaseSettings:
     try:
         return model.model_validate(settings)
     except ValidationError as error:
-        raise InvalidInput.from_validation(error, "--set") from None
+        raise InvalidInput.from_validation(error, f"a setting of {algorithm}") from None
 
 
 def _check_learnable(dataset: Dataset) -> None:

@@ -1,7 +1,9 @@
-"""Writes a trained graph as ONNX, with the mask and exploration inside it."""
+"""Exports a trained module as an ONNX graph, with the action mask and exploration inside it."""
 
 import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -14,6 +16,8 @@ from preceptor_training.algorithms.policy_module import CLOSED, PolicyModule, ma
 
 
 class MaskedPolicy(nn.Module):
+    """Turns a module's logits into probabilities: a masked softmax, mixed with a uniform draw."""
+
     def __init__(self, module: PolicyModule, exploration: float) -> None:
         super().__init__()
         self.policy = module
@@ -29,10 +33,10 @@ class MaskedPolicy(nn.Module):
         allowed: Tensor,
     ) -> tuple[Tensor, Tensor, Tensor]:
         logits, after, clusters = self.policy(features, memory, action, chooser, level, allowed)
-        # The floor keeps an open action above the closed ones, however little the graph thinks of it.
+        # The floor keeps an allowed action above the masked ones, however low its logit.
         preferred = masked_log_softmax(logits.clamp(min=CLOSED / 1000), allowed).exp()
-        even = allowed.float() / allowed.float().sum(dim=1, keepdim=True)
-        return torch.lerp(preferred, even, self.exploration), after.clone(), clusters.clone()
+        uniform = allowed.float() / allowed.float().sum(dim=1, keepdim=True)
+        return torch.lerp(preferred, uniform, self.exploration), after.clone(), clusters.clone()
 
 
 class TorchPolicy:
@@ -57,6 +61,18 @@ class TorchPolicy:
         return PolicyOutput(probabilities.double().numpy(), memory.numpy(), clusters.numpy(), level, allowed)
 
 
+@contextmanager
+def _quiet_exporter() -> Iterator[None]:
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)
+
+
 def to_onnx(module: PolicyModule, tutor: Tutor, exploration: float) -> bytes:
     # An example of one row would fix the batch size at one.
     example = (
@@ -65,8 +81,7 @@ def to_onnx(module: PolicyModule, tutor: Tutor, exploration: float) -> bytes:
         *(torch.zeros(2, dtype=torch.int64) for _ in range(3)),
         torch.ones(2, len(tutor.action_names), dtype=torch.bool),
     )
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+    with _quiet_exporter(), torch.no_grad():
         program = torch.onnx.export(
             MaskedPolicy(module, exploration).eval(),
             example,

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 if TYPE_CHECKING:  # the fixed rules use this module, and need no torch
     from preceptor_training.algorithms.policy_module import PolicyModule
+    from preceptor_training.algorithms.rules.rule import Rule
 
 
 class BaseSettings(BaseModel):
@@ -22,6 +23,6 @@ class BaseSettings(BaseModel):
 class Trained:
     """What an algorithm's `train` returns."""
 
-    modules: Mapping[str, "PolicyModule"]  # by tutor name
+    modules: Mapping[str, "PolicyModule | Rule"]  # by tutor name
     results: dict[str, Any] = field(default_factory=dict)  # measured, for the manifest; JSON values
     summary: list[str] = field(default_factory=list)  # the same in a few lines, for people

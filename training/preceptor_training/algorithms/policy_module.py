@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 # The logit of a masked action: low enough to give probability zero, and finite so that no gradient is NaN.
 CLOSED = -1e9
+CERTAIN = 1e3  # a lead in logits that leaves the other actions probability zero
 
 
 class PolicyModule(nn.Module):

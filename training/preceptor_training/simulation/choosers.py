@@ -12,7 +12,7 @@ from preceptor_training.simulation.world import Classroom, Turn
 
 
 class Chooser:
-    """The random tutor: an even draw among the open actions."""
+    """Draws uniformly among the allowed actions. Subclasses choose in other ways."""
 
     chosen_by = TUTOR
 
@@ -20,18 +20,23 @@ class Chooser:
         self.tutor = tutor
 
     def weights(self, classroom: Classroom, turn: Turn) -> np.ndarray:
-        """Proportional to the probabilities. A row with no weight on an open action gets an even draw."""
+        """Return unnormalised probabilities. A row with none on an allowed action gets a uniform draw."""
         return np.ones(turn.allowed.shape)
 
     def observe(self, action: np.ndarray) -> None:
-        """The actions that were drawn from the last weights."""
+        """Take note of the actions that were drawn from the last weights."""
 
     def labels(self) -> dict[str, np.ndarray | str]:
-        """Further dataset columns, for each student or for all."""
+        """Return further dataset columns, for each student or for all."""
         return {}
 
 
+ChooserLike = Chooser | PolicyLike | str
+
+
 class Constant(Chooser):
+    """Takes the same action at each level whenever it is allowed."""
+
     def __init__(self, action: str, step: str | None = None) -> None:
         self.actions = (action, step or "")
 
@@ -40,12 +45,14 @@ class Constant(Chooser):
 
 
 class Reference(Chooser):
+    """Follows the world's reference policy, which sees the hidden state."""
+
     def weights(self, classroom: Classroom, turn: Turn) -> np.ndarray:
         return np.eye(turn.allowed.shape[1])[classroom.reference()]
 
 
-class Served(Chooser):
-    """A bundle, through the fold that the service uses."""
+class PolicyChooser(Chooser):
+    """Lets a policy choose, through the fold that the service uses."""
 
     chosen_by = POLICY
 
@@ -59,29 +66,29 @@ class Served(Chooser):
         level = np.full(len(turn.present), turn.level)
         self._asked = asked = turn.present & ~fold.is_forced_step(level, turn.allowed)
         inputs = fold.policy_inputs(classroom.features()[asked], classroom.pretest[asked])
-        self._outlook = self.policy.step(
+        self._output = self.policy.step(
             self._states[asked], inputs, level[asked], turn.allowed[asked], np.full(len(inputs), turn.problem)
         )
         weights = np.zeros(turn.allowed.shape)
-        weights[asked] = self._outlook.probabilities
+        weights[asked] = self._output.probabilities
         return weights
 
     def observe(self, action: np.ndarray) -> None:
         asked = self._asked
         chooser = np.full(asked.sum(), POLICY)
-        self._states[asked] = fold.advance(self._states[asked], self._outlook, action[asked], chooser)
+        self._states[asked] = fold.advance(self._states[asked], self._output, action[asked], chooser)
 
     def labels(self) -> dict[str, np.ndarray | str]:
         return {"policy": self.policy.version}
 
 
-class Strategies(Chooser):
+class StudentChooser(Chooser):
     """Students who choose for themselves. Each one's strategy is logged as their `condition`."""
 
     chosen_by = STUDENT
     NAMES = ("independent", "example-first", "self-regulated", "coasting")
     EFFORT = (("WE", -1), ("tell", -1), ("PS", 1), ("elicit", 1))  # FWE lies between, at 0
-    RESOLVE = 1.5  # how sharply a student prefers the action nearest to the effort that they want
+    SHARPNESS = 1.5  # how strongly a student prefers the action nearest to the effort that they want
     STRUGGLING = 0.2  # the recent share of wrong steps at which a student feels that it is going badly
 
     def start(self, tutor: Tutor, count: int, rng: np.random.Generator) -> None:
@@ -97,15 +104,15 @@ class Strategies(Chooser):
         # Always solve; study first and solve later; study when struggling; study when it is going well.
         wishes = np.broadcast_arrays(0.7, 2 * progress - 1, -struggle, 0.4 * struggle - 0.2)
         wanted: np.ndarray = np.choose(self._strategy, wishes)
-        resolve = self.RESOLVE if turn.level == PROBLEM else self.RESOLVE / 2
-        return np.exp(-resolve * (self._effort - wanted[:, None]) ** 2)
+        sharpness = self.SHARPNESS if turn.level == PROBLEM else self.SHARPNESS / 2
+        return np.exp(-sharpness * (self._effort - wanted[:, None]) ** 2)
 
     def labels(self) -> dict[str, np.ndarray | str]:
         return {"condition": np.array(self.NAMES)[self._strategy]}
 
 
 def constants(tutor: Tutor) -> dict[str, Constant]:
-    """Every constant policy, as ACTION or ACTION/STEP. The first draws its steps evenly."""
+    """Return every constant policy, named ACTION or ACTION/STEP. The first draws its steps evenly."""
     choosers = {}
     for action, steps in tutor.actions.items():
         choosers[action] = Constant(action)
@@ -114,14 +121,14 @@ def constants(tutor: Tutor) -> dict[str, Constant]:
 
 
 def named(tutor: Tutor) -> dict[str, Chooser]:
-    return {"random": Chooser(), "students": Strategies(), "reference": Reference(), **constants(tutor)}
+    return {"random": Chooser(), "students": StudentChooser(), "reference": Reference(), **constants(tutor)}
 
 
-def make_chooser(who: Chooser | PolicyLike | str, tutor: Tutor) -> Chooser:
+def make_chooser(who: ChooserLike, tutor: Tutor) -> Chooser:
     if isinstance(who, Chooser):
         return who
     if not isinstance(who, str):
-        return Served(who, tutor)
+        return PolicyChooser(who, tutor)
     choosers = named(tutor)
     if who not in choosers:
         raise InvalidInput(f"{who} is no bundle folder, nor one of {some(list(choosers), most=20)}")

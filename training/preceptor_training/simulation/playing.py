@@ -3,69 +3,62 @@
 A seed and a class size give the same students with the same luck, whoever chooses.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from preceptor.core.bundle import Bundle
 from preceptor.core.columns import PROBLEM
 from preceptor.core.fold import leaves_choice, sample
 from preceptor_training.data.checking import make_dataset
 from preceptor_training.data.dataset import Dataset
-from preceptor_training.simulation.choosers import Chooser, make_chooser
-from preceptor_training.simulation.recording import Recorder, stack
+from preceptor_training.simulation.choosers import Chooser, ChooserLike, make_chooser
+from preceptor_training.simulation.recording import ClassLog, stack
 from preceptor_training.simulation.world import Classroom, Scores, Turn, World
 
 SECTION = 2000  # students played at once, so that working memory does not grow with the class
 
 
 class Values(NamedTuple):
-    """For each student who started. Subtract two with the same seed and size for a paired gain."""
+    """The true value of each student who started. Two with one seed and size subtract to a paired gain."""
 
     value: np.ndarray
     finished: np.ndarray
 
 
-def true_values(world: World, chooser: Chooser | Bundle | str, students: int, seed: int = 0) -> Values:
-    sections = _play(world, make_chooser(chooser, world.tutor), students, seed, None)
-    values = [(scores.value, scores.finished) for scores in sections]
-    return Values(*map(np.concatenate, zip(*values, strict=True)))
+def true_values(world: World, chooser: ChooserLike, students: int, seed: int = 0) -> Values:
+    """Play a class without logging it."""
+    return _values(_play(world, make_chooser(chooser, world.tutor), students, seed, None))
 
 
 def simulate(
-    world: World,
-    students: int,
-    seed: int = 0,
-    chooser: Chooser | Bundle | str = "random",
-    forced_steps: bool = False,
+    world: World, students: int, seed: int = 0, chooser: ChooserLike = "random", forced_steps: bool = False
 ) -> Dataset:
-    """A class's log. No policy sees a step that leaves no choice, so by default those are left out."""
-    table, features, _ = log_class(world, students, seed, chooser, forced_steps)
-    return make_dataset(world.tutor, table, features)
+    """Return a class's log. No policy sees a step that leaves no choice, so by default those are left out."""
+    return log_class(world, students, seed, chooser, forced_steps)[0]
 
 
 def log_class(
-    world: World, students: int, seed: int, chooser: Chooser | Bundle | str, forced_steps: bool
-) -> tuple[pd.DataFrame, np.ndarray, Values]:
-    """The dataset's table and features, and the true values of the same students."""
-    chooser = make_chooser(chooser, world.tutor)
-    recorder = Recorder(world.tutor, forced_steps)
-    tables, blocks, values = [], [], []
-    for number, scores in enumerate(_play(world, chooser, students, seed, recorder)):
+    world: World, students: int, seed: int, chooser: ChooserLike, forced_steps: bool
+) -> tuple[Dataset, Values]:
+    """Return a class's log, and the true values of the same students."""
+    chooser, log = make_chooser(chooser, world.tutor), ClassLog(world.tutor, forced_steps)
+    tables, blocks, sections = [], [], []
+    for number, scores in enumerate(_play(world, chooser, students, seed, log)):
         ids = [f"s{seed}-{number * SECTION + place + 1}" for place in range(len(scores.value))]
-        table, features = recorder.close(ids, scores, chooser)
+        table, features = log.close(ids, scores, chooser)
         tables.append(table)
         blocks.append(features)
-        values.append((scores.value, scores.finished))
-    truth = Values(*map(np.concatenate, zip(*values, strict=True)))
-    return pd.concat(tables, ignore_index=True), stack(blocks), truth
+        sections.append(scores)
+    return make_dataset(world.tutor, pd.concat(tables), stack(blocks)), _values(sections)
 
 
-def _play(
-    world: World, chooser: Chooser, students: int, seed: int, recorder: Recorder | None
-) -> Iterator[Scores]:
+def _values(sections: Iterable[Scores]) -> Values:
+    return Values(*map(np.concatenate, zip(*(scores[:2] for scores in sections), strict=True)))
+
+
+def _play(world: World, chooser: Chooser, students: int, seed: int, log: ClassLog | None) -> Iterator[Scores]:
     for first in range(0, students, SECTION):
         count = min(SECTION, students - first)
         luck, traits, draws = np.random.default_rng([seed, first]).spawn(3)
@@ -73,8 +66,8 @@ def _play(
         chooser.start(world.tutor, count, traits)
         while turn := classroom.pending():
             action, probability = _decide(chooser, classroom, turn, draws)
-            if recorder:
-                recorder.add(classroom, turn, action, probability)
+            if log:
+                log.add(classroom, turn, action, probability)
             classroom.take(action)
         yield classroom.scores()
 

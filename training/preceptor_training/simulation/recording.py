@@ -3,14 +3,17 @@
 import numpy as np
 import pandas as pd
 
-from preceptor.core.columns import ALLOWED_SEPARATOR, CHOOSERS, LEVELS, STEP, TUTOR
-from preceptor.core.fold import is_forced_step, leaves_choice
+from preceptor.core.columns import CHOOSERS, LEVELS, TUTOR
+from preceptor.core.fold import is_forced_step
+from preceptor.core.masks import encode_mask
 from preceptor.core.tutor import Tutor
 from preceptor_training.simulation.choosers import Chooser
 from preceptor_training.simulation.world import Classroom, Scores, Turn
 
 
-class Recorder:
+class ClassLog:
+    """Collects the decisions of a class, one turn at a time."""
+
     def __init__(self, tutor: Tutor, forced_steps: bool) -> None:
         self._tutor, self._forced_steps = tutor, forced_steps
         self._turns: list[dict[str, np.ndarray]] = []
@@ -37,12 +40,12 @@ class Recorder:
         self._features.append(classroom.features()[kept])
 
     def close(self, ids: list[str], scores: Scores, chooser: Chooser) -> tuple[pd.DataFrame, np.ndarray]:
-        """The rows added since the last call, student by student, and their features."""
+        """Return the rows added since the last call, student by student, and their features."""
         rows = {name: np.concatenate([turn[name] for turn in self._turns]) for name in self._turns[0]}
         order = np.argsort(rows["student"], kind="stable")
         rows = {name: values[order] for name, values in rows.items()}
         student = rows["student"]
-        forced = (rows["level"] == STEP) & ~leaves_choice(rows["allowed"])
+        forced = is_forced_step(rows["level"], rows["allowed"])
         students = pd.DataFrame(
             {"student": ids, **chooser.labels(), **scores.logged, "finished": scores.finished}
         )
@@ -53,7 +56,7 @@ class Recorder:
             problem=pd.Index(self._problems)[rows["turn"]],
             action=pd.Index(self._tutor.action_names)[rows["action"]],
             chosen_by=pd.Index(CHOOSERS)[np.where(forced, TUTOR, chooser.chosen_by)],
-            allowed=self._spell(rows["allowed"]),
+            allowed=self._encode(rows["allowed"]),
             probability=rows["probability"],
         )
         if "reward" in table:
@@ -62,15 +65,14 @@ class Recorder:
         self._turns, self._problems = [], []
         return table, features
 
-    def _spell(self, allowed: np.ndarray) -> pd.Index:
+    def _encode(self, allowed: np.ndarray) -> pd.Index:
         packed = np.packbits(allowed, axis=1)
         _, first, codes = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), True, True)
-        names = np.array(self._tutor.action_names)
-        return pd.Index([ALLOWED_SEPARATOR.join(names[mask]) for mask in allowed[first]])[codes]
+        return pd.Index([encode_mask(self._tutor, mask) for mask in allowed[first]])[codes]
 
 
 def stack(blocks: list[np.ndarray], places: np.ndarray | None = None) -> np.ndarray:
-    """Join blocks of features, putting each row at its place. It empties the list, so as not to hold both."""
+    """Join blocks of features, putting each row at its place. The list is emptied, to save memory."""
     if places is None and len(blocks) == 1:
         return blocks.pop()
     end = sum(map(len, blocks))

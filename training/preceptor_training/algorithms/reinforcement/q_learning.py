@@ -16,10 +16,9 @@ from torch.nn.functional import cross_entropy, smooth_l1_loss
 
 from preceptor.core.columns import LEVELS, NONE, PROBLEM, STEP
 from preceptor_training.algorithms.interface import Trained
-from preceptor_training.algorithms.policy_module import CLOSED, PolicyModule
+from preceptor_training.algorithms.policy_module import CERTAIN, CLOSED, PolicyModule
 from preceptor_training.algorithms.reinforcement.experience import Experience, some_rows
 from preceptor_training.algorithms.reinforcement.settings import LearnerSettings
-from preceptor_training.algorithms.rules.constant import CERTAIN
 from preceptor_training.algorithms.scaling import RankScaler
 from preceptor_training.progress import track
 from preceptor_training.stats.pca import principal_axes
