@@ -80,3 +80,14 @@ def deployment(deploy):
 @pytest.fixture(scope="module")
 def service(deployment):
     return deployment.serve()
+
+
+@pytest.fixture
+def flag_spelling():
+    """Have messages name options as the command line does."""
+    from preceptor.commands.spelling import as_flag
+    from preceptor.core.options import spelling
+
+    token = spelling.set(as_flag)
+    yield
+    spelling.reset(token)

@@ -8,6 +8,8 @@ from preceptor.core.tables.options import ReadOptions
 from preceptor_service.studies.sheets import read_roster, read_scores
 from preceptor_training.analysis.analysis import analyze, read_design
 
+pytestmark = pytest.mark.usefixtures("flag_spelling")
+
 COLUMNS = dict.fromkeys(["student", "cohort", "pretest", "consent"])
 CANVAS = """Student,ID,SIS Login ID,Section,Quiz (81),Current Score
 ,,,,Manual Posting,

@@ -3,7 +3,6 @@ import io
 import json
 import zipfile
 
-import duckdb
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -17,6 +16,8 @@ from preceptor.core.errors import InvalidInput
 from preceptor.core.tables import delimited
 from preceptor.core.tables.options import ReadOptions
 from preceptor.core.tables.reading import read_table
+
+pytestmark = pytest.mark.usefixtures("flag_spelling")
 
 CLEAN = "student,action,time on\n007,PS,1234.5\n7,WE,\nNA,PS,-0.25\n"
 SAVED = {
@@ -92,7 +93,7 @@ def test_json_lines_may_nest_and_change(saved):
     np.testing.assert_array_equal(table.numbers("y")[-2:], [np.nan, 2])
 
 
-def test_a_table_too_large_for_memory_reads_the_same(saved, monkeypatch):
+def test_a_table_of_many_batches_reads_the_same(saved, monkeypatch):
     monkeypatch.setattr(delimited, "BATCH_ROWS", 7)
     table = saved("student,x\n" + "".join(f"s{number},{number}\n" for number in range(200)))
     assert list(table.numbers("x")) == list(range(200))
@@ -171,6 +172,7 @@ def test_times(saved, written):
         ("student,x\na,1\nb,1,5\nc,2\n", "number", "line 3: 3 cells under a header of 2"),
         ("student,x,y\na,1,2\nb,1", "number", "line 3: 2 cells under a header of 3"),
         ('student,x\na,"1\nb,2\nc,3\n', "text", "line 2: a quotation mark"),
+        ('student,x\na,"1\nb,2\nc,"3\nd,4\n', "text", "line 2: a quotation mark"),
         ('student,x\na,1\nb,"5" wide\nc,3\n', "text", "line 3: a quotation mark"),
         ("student,x\na,1\nb,1,5\nc,2,5\nd,3,5\n", "number", "line 3: 3 cells .* --delimiter"),
         ("student,x\n" + "a,1\n" * 200 + "b" + ",1" * 20, "number", "line 202: 21 cells"),
@@ -204,6 +206,8 @@ def test_any_text_comes_back_in_its_own_row(tmp_path_factory, cells, delimiter, 
     with path.open("w", newline="") as file:
         csv.writer(file, delimiter=delimiter, quoting=quoting).writerows([("student", "x", "y"), *rows])
     table = read_table(path, ["student"])
+    if quoting == csv.QUOTE_MINIMAL:  # spaces after a separator are padding, unless they are in quotes
+        rows = [tuple(c if set(c) & {delimiter, '"', "\n"} else c.lstrip(" ") for c in row) for row in rows]
     assert list(zip(*(table.verbatim(name).fillna("") for name in table.columns), strict=True)) == rows
 
 
@@ -220,10 +224,17 @@ def test_a_path_names_one_file_and_is_no_pattern(saved, tmp_path, name):
     assert (table.columns, list(table.ids("student"))) == (["student"], ["a"])
 
 
-def test_duckdb_can_read_nothing_but_its_copy(tmp_path):
-    (path := tmp_path / "t.csv").write_text(CLEAN)
-    with delimited.connect(str(tmp_path / "copy"), 1) as db, pytest.raises(duckdb.PermissionException):
-        db.read_csv(str(path))
+def test_padded_quotes_and_long_cells_are_read(saved):
+    limit, essay = csv.field_size_limit(), "word " * 50_000
+    table = saved(f'"The" log\n"student" , "x" \n"a" , "1,5" \n"b" , "{essay}"\n')
+    assert list(table.text("x")) == ["1,5", essay.strip()]
+    assert csv.field_size_limit() == limit
+
+
+def test_short_rows_under_a_vast_header_are_refused(saved, monkeypatch):
+    monkeypatch.setattr("preceptor.core.tables.limits.BASE_BYTES", 0)
+    with pytest.raises(InvalidInput, match="expands past its limit"):
+        saved(",".join(["student", *map(str, range(500))]) + "\na" * 2000)
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "mac-roman", "utf-16", "utf-16-le"])

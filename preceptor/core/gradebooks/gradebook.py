@@ -59,11 +59,11 @@ class Gradebook:
         skip = summary | testers.notna().to_numpy()
         labels = testers.fillna(labels)
         skipped = [f"{table.place(row)} ({labels[row][:60]})" for row in np.flatnonzero(skip).tolist()]
-        return cls(_rows(table, ~skip), skipped, _rows(table, full_marks))
+        return cls(table.select(~skip), skipped, table.select(full_marks))
 
     def without(self, rows: pd.Series, reason: str) -> Self:
         skipped = [f"{self.table.place(row)} ({reason})" for row in np.flatnonzero(rows).tolist()]
-        return replace(self, table=_rows(self.table, ~rows.to_numpy()), skipped=self.skipped + skipped)
+        return replace(self, table=self.table.select(~rows.to_numpy()), skipped=self.skipped + skipped)
 
     def scores(self, column: str, max_score: float | None) -> pd.Series:
         """Marks as scores from 0 to 1, out of `max_score` or else of what the file itself states."""
@@ -125,15 +125,3 @@ def _test_students(table: Table, student: str | None) -> pd.Series:
                 found = found.fillna(names.where(names.str.fullmatch(TEST_STUDENT, case=False)))
             previous = cells
     return found
-
-
-def _rows(table: Table, kept: np.ndarray) -> Table:
-    if kept.all():
-        return table
-    places = np.flatnonzero(kept)
-    return replace(
-        table,
-        rows=len(places),
-        load=lambda name: table.load(name).filter(kept),
-        place=lambda row: table.place(places[row]),
-    )

@@ -1,4 +1,4 @@
-"""Cells of any type as text."""
+"""Turns cells of any type into text."""
 
 import unicodedata
 from collections import Counter
@@ -24,7 +24,7 @@ def damaged(path: Path, error: Exception) -> InvalidInput:
 
 
 def column_names(source: str, header: Sequence[str]) -> list[str]:
-    """A header without stray spaces. A column that has no name is known by its position."""
+    """Remove a header's stray spaces. A column that has no name is known by its position."""
     names = [" ".join(_tidy(name).split()) or f"(column {number})" for number, name in enumerate(header, 1)]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InvalidInput(f"{source} has more than one column named {some(repeated)}; rename one")
@@ -38,9 +38,8 @@ def holds_numbers(kind: pa.DataType) -> bool:
 
 def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_floating(column.type):
-        if (
-            pc.max(pc.abs(column)).as_py() or 0
-        ) < 1e6:  # Arrow is quicker, but gives large numbers an exponent
+        # Arrow is quicker, but gives large numbers an exponent.
+        if (pc.max(pc.abs(column)).as_py() or 0) < 1e6:
             return pc.if_else(pc.is_nan(column), None, column).cast(pa.string())
         # Spreadsheets and pandas keep a whole-number id as a float.
         exact = 2 ** (np.finfo(column.type.to_pandas_dtype()).nmant + 1)
@@ -72,11 +71,12 @@ def without_missing(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _tidy(text: str) -> str:
-    """What looks the same is the same: accents in one form, and nothing invisible at the ends."""
+    """Put accents in one Unicode form, and strip invisible characters, so that like text compares equal."""
     return unicodedata.normalize("NFC", text).strip("\N{ZERO WIDTH SPACE}\N{BYTE ORDER MARK}").strip()
 
 
 def stripped(column: pa.ChunkedArray, missing: list[str]) -> pd.Series:
+    """Give a column as text without stray spaces, in which the words of `missing` are missing values."""
     cells = pc.utf8_trim_whitespace(as_text(column))
     if pc.all(pc.string_is_ascii(cells)).as_py() is False:
         distinct = cells.unique().drop_null()

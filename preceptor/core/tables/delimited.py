@@ -1,137 +1,105 @@
-"""Reads CSV and TSV. Every cell stays text until its column is asked for."""
+"""Reads CSV and TSV. Every cell stays text until its column is asked for.
+
+The parser is the standard library's, in strict mode. After a stray quotation mark, those of Arrow and pandas
+join the following rows into one cell without a word.
+"""
 
 import csv
-import shutil
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from preceptor.core.errors import InvalidInput
+from preceptor.core.options import option
 from preceptor.core.tables.header import SEARCHED_ROWS, find_header
+from preceptor.core.tables.limits import TEXT_RATIO, check_size
 from preceptor.core.tables.options import ReadOptions
-from preceptor.core.tables.staging import by_column, open_text
 from preceptor.core.tables.table import Table, table_of
 
 DELIMITERS = "\t;,|"
-BATCH_ROWS = 8192
-SPARE_COLUMNS = 8  # for separators that trail some rows
-# DuckDB drops all that follows a quotation mark that is never closed, so this blank row must arrive.
-LAST_ROW = "\f\f"
+BATCH_ROWS = 4096
+LONGEST_CELL = 2_000_000
 
 
 def read_delimited(path: Path, expected: Sequence[str], options: ReadOptions) -> Table:
-    """The delimiter is the one that sets most expected names apart, or else parts most rows."""
-    starts: dict[str, list[list[str]]] = {delimiter: [] for delimiter in options.delimiter or DELIMITERS}
-    for delimiter, start in starts.items():
-        with suppress(InvalidInput):
-            start.extend(row for _, row in islice(_records(path, options, delimiter), SEARCHED_ROWS))
-    delimiter, start = max(
-        starts.items(), key=lambda item: (find_header(item[1], expected)[1], sum(len(r) > 1 for r in item[1]))
-    )
-    position, _ = find_header(start, expected)
-
-    def record(row: int) -> tuple[int, list[str]]:
-        return next(islice(_records(path, options, delimiter), position + 1 + row, None), (0, []))
-
-    def misfit(line: int, cells: list[str]) -> InvalidInput:
-        fix = f"put quotes round a value that contains {delimiter!r}, or name the separator with --delimiter"
-        if len(cells) < len(header):
-            fix = "the line seems cut short, so complete it or delete it"
-        return InvalidInput(f"{path}, line {line}: {len(cells)} cells under a header of {len(header)}; {fix}")
-
-    first_line, header = record(-1)
-    if not any(map(str.strip, header)):
-        raise InvalidInput(f"{path} is empty")
-    if "\0" in "".join(header):
-        raise UnicodeError("UTF-16 without a byte-order mark passes for UTF-8 that is full of NULs")
-    width = max(map(len, start)) + SPARE_COLUMNS
+    callers_limit = csv.field_size_limit(LONGEST_CELL)
     try:
-        # DuckDB takes a path for a pattern or a URL, fetches an extension for most encodings, and refuses
-        # mixed line ends. So it reads a copy with a plain name, in UTF-8, from the header on.
-        with TemporaryDirectory() as folder, connect(folder, width) as db:
-            copy = Path(folder, "rows")
-            with open_text(path, options.encoding) as source, copy.open("w", encoding="utf-8") as sink:
-                list(islice(source, first_line - 1))
-                shutil.copyfileobj(source, sink)
-                sink.write(f"\n{LAST_ROW}\n")
-            read = by_column(_rows(db, str(copy), delimiter, header, width).to_arrow_reader(BATCH_ROWS))
-        if read(0)[-1:].to_pylist() != [LAST_ROW]:
-            raise pa.ArrowInvalid("a quotation mark is opened and not closed")
-    except (duckdb.Error, pa.ArrowException, OSError):
-        for line, cells in _records(path, options, delimiter, strict=True):
-            if len(cells) > width:
-                raise misfit(line, cells) from None
-        raise
-    fit = read(len(header)).to_numpy()
-    # Some programs leave out every row's last empty cells, but a rare short row is a damaged one.
-    wrong = fit > 0 if (fit < 0).sum() > max(1, len(fit) / 100) else fit != 0
-    if wrong.any():
-        raise misfit(*record(int(np.argmax(wrong))))
-    return table_of(path, header, read, lambda row: f"line {record(row)[0]}", options, delimiter)
+        delimiter, first_line = _locate_header(path, expected, options)
+        records = _records(path, options, delimiter, first_line, strict=True)
+        header, lines = next(records)[1], list[int]()
+        rows, batches = _fitted(path, records, header, lines), [[pa.nulls(0, pa.string())] * len(header)]
+        while cells := list(chain.from_iterable(islice(rows, BATCH_ROWS))):
+            check_size(path, 4 * len(lines) * len(header), TEXT_RATIO, "delete the columns that are not used")
+            flat = pa.array(cells, pa.string())
+            flat = pc.if_else(pc.equal(flat, ""), None, flat)
+            batches.append([flat.take(at) for at in np.arange(len(flat)).reshape(-1, len(header)).T])
+    finally:
+        csv.field_size_limit(callers_limit)
+    columns = [pa.chunked_array(chunks) for chunks in zip(*batches, strict=True)]
+    return table_of(path, header, columns, lambda row: f"line {lines[row]}", options, delimiter)
 
 
-def connect(folder: str, width: int) -> duckdb.DuckDBPyConnection:
-    """Open a DuckDB that can reach nothing outside `folder`. Its memory limit stops it caching the file."""
-    db = duckdb.connect(
-        config={"threads": 1, "temp_directory": folder, "memory_limit": f"{64 + width // 8}MB"}
-    )
-    db.execute("SET allowed_directories = ?", [[folder]])
-    return db.execute(
-        "SET autoinstall_known_extensions = false; SET autoload_known_extensions = false;"
-        "SET enable_external_access = false; SET enable_progress_bar = false"
-    )
-
-
-def _rows(
-    db: duckdb.DuckDBPyConnection, file: str, delimiter: str, header: list[str], width: int
-) -> duckdb.DuckDBPyRelation:
-    """Select the header's columns, and then 1 for a row with too many cells, -1 for too few, or else 0."""
-    names = [f"c{number}" for number in range(width)]
-    cells, beyond = names[: len(header)], names[len(header) :]
-    last = [cell for cell, name in zip(cells, header, strict=True) if name.strip()][-1]
-    fit = rf"""CASE WHEN regexp_matches(concat({", ".join(beyond)}), '\S') THEN 1 WHEN {last} NOT NULL THEN 0
-        WHEN regexp_matches(concat({", ".join(cells)}), '\S') THEN -1 ELSE 0 END"""
-    return db.read_csv(
-        file,
-        auto_detect=False,  # its detection skips the first rows if the later ones are wider
-        header=True,
-        columns=dict.fromkeys(names, "VARCHAR"),
-        delimiter=delimiter,
-        quotechar='"',
-        escapechar='"',
-        null_padding=True,
-        na_values="\n",  # so that only a cell that a row lacks is null
-        allow_quoted_nulls=False,
-        parallel=False,
-        buffer_size=1 << 22,
-    ).select(", ".join([*(f"nullif({cell}, '')" for cell in cells), fit]))
+def _locate_header(path: Path, expected: Sequence[str], options: ReadOptions) -> tuple[str, int]:
+    """Give the delimiter that reveals most expected names, or splits most rows, and the header's line."""
+    found = []
+    for delimiter in options.delimiter or DELIMITERS:
+        start: dict[int, list[str]] = {}
+        with suppress(InvalidInput):  # the full reading reports it, if this is the delimiter
+            start.update(islice(_records(path, options, delimiter, 1, strict=False), SEARCHED_ROWS))
+        if start:
+            position, hits = find_header(list(start.values()), expected)
+            found.append(
+                ((hits, sum(len(row) > 1 for row in start.values())), delimiter, list(start)[position])
+            )
+    if not found:
+        raise InvalidInput(f"{path} is empty")
+    return max(found, key=lambda candidate: candidate[0])[1:]
 
 
 def _records(
-    path: Path, options: ReadOptions, delimiter: str, strict: bool = False
+    path: Path, options: ReadOptions, delimiter: str, first_line: int, strict: bool
 ) -> Iterator[tuple[int, list[str]]]:
-    """Yield each record with the line on which it starts, to find the header and to word errors."""
-    with open_text(path, options.encoding) as file:
-        reader, line = (
-            csv.reader(file, delimiter=delimiter, skipinitialspace=delimiter != " ", strict=strict),
-            1,
-        )
+    """Yield each record that is not blank, with the line on which it starts."""
+    mark = re.escape(delimiter)
+    padded_quote = re.compile(rf'"(?<=[^{mark}" ]") +(?={mark}|$)')  # strict mode refuses "a" , "b"
+    with options.open(path) as file:
+        text = (padded_quote.sub('"', line) for line in islice(file, first_line - 1, None))
+        reader = csv.reader(text, delimiter=delimiter, skipinitialspace=delimiter != " ", strict=strict)
+        line = first_line
         try:
-            for record in reader:
-                if record:
-                    yield line, record
-                line = reader.line_num + 1
-        except csv.Error as error:
-            long = (
-                f", or a cell is over {csv.field_size_limit():,} characters" if "limit" in str(error) else ""
-            )
+            for cells in reader:
+                if any(map(str.strip, cells)):
+                    yield line, cells
+                line = first_line + reader.line_num
+        except csv.Error:
             raise InvalidInput(
-                f"{path}, line {line}: a quotation mark opens a cell and does not close it{long}; "
-                "put quotes round the whole cell, and double those inside it"
+                f"{path}, line {line}: a quotation mark opens a cell and does not close it, or a cell is "
+                f"over {LONGEST_CELL:,} characters; put quotes round the cell, and double those inside it"
             ) from None
+
+
+def _fitted(
+    path: Path, records: Iterator[tuple[int, list[str]]], header: list[str], lines: list[int]
+) -> Iterator[list[str]]:
+    """Yield each row at the header's width, and add its line to `lines`."""
+    width, short = len(header), []
+    named = max(number for number, name in enumerate(header, 1) if name.strip())
+    for line, cells in records:
+        if any(map(str.strip, cells[width:])):
+            raise InvalidInput(
+                f"{path}, line {line}: {len(cells)} cells under a header of {width}; put quotes round a "
+                f"value that contains the separator, or name the separator with {option('delimiter')}"
+            )
+        if len(cells) < named:
+            short.append(f"line {line}: {len(cells)} cells under a header of {width}")
+        lines.append(line)
+        yield cells if len(cells) == width else (cells + [""] * width)[:width]
+    # Some programs leave out every row's last empty cells, but a rare short row is a damaged one.
+    if 0 < len(short) <= max(1, len(lines) / 100):
+        raise InvalidInput(f"{path}, {short[0]}; the line seems cut short, so complete it or delete it")

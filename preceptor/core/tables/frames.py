@@ -12,7 +12,16 @@ from preceptor.core.tables.options import ReadOptions
 from preceptor.core.tables.table import Table, table_of
 
 SOURCE = "the DataFrame"
-TYPED = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "datetime64", "datetime"}
+TYPED = {
+    "string",
+    "integer",
+    "floating",
+    "mixed-integer-float",
+    "decimal",
+    "boolean",
+    "datetime64",
+    "datetime",
+}
 
 
 def read_frame(frame: pd.DataFrame, options: ReadOptions | None = None) -> Table:
@@ -27,7 +36,7 @@ def read_frame(frame: pd.DataFrame, options: ReadOptions | None = None) -> Table
     def place(row: int) -> str:
         return f"index {index[row : row + 1].tolist()[0]!r}" if index.is_unique else f"position {row}"
 
-    return table_of(SOURCE, header, columns.__getitem__, place, options or ReadOptions())
+    return table_of(SOURCE, header, columns, place, options or ReadOptions())
 
 
 def as_arrow(values: pd.Series) -> pa.ChunkedArray:
@@ -39,9 +48,9 @@ def as_arrow(values: pd.Series) -> pa.ChunkedArray:
     kind = infer_dtype(values)
     if kind in ("timedelta", "timedelta64"):
         return as_arrow(pd.to_timedelta(values).dt.total_seconds())
-    if kind in TYPED or kind == "string":
+    if kind in TYPED:
         with suppress(pa.ArrowException, OverflowError):  # such as an id too long for 64 bits
             column = pa.table([pa.array(values, from_pandas=True)], ["cells"])[0]
-            return column if kind in TYPED else column.cast(pa.string())
+            return column.cast(pa.string()) if kind == "string" else column
     cells = (None if gap else cell_text(cell) for cell, gap in zip(values, values.isna(), strict=True))
     return pa.chunked_array([pa.array(cells, pa.string())])

@@ -1,13 +1,14 @@
-"""Numbers as they are typed: 1.5, 1,5, 1,234.5, 1.234,5, 1 234 and 85%."""
+"""Parses numbers as people type them: 1.5, 1,5, 1,234.5, 1.234,5, 1 234 and 85%."""
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-# 1,234 is a thousand and more in London and little over one in Paris; these forms have only one reading.
-EITHER = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
+# A number such as 1,234 could have a decimal mark or a thousands separator.
+AMBIGUOUS = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
 EXPONENT = r"(?:[eE][+-]?\d+)?"
+# The forms of a number under each decimal mark.
 FORMS = {
     ".": rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:,\d{{3}})+)(?:\.\d*)?|\.\d+){EXPONENT}",
     ",": rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:\.\d{{3}})+)(?:,\d*)?|,\d+){EXPONENT}",
@@ -17,7 +18,7 @@ GAP = "[ '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SING
 
 
 def bare(cells: pd.Series) -> pd.Series:
-    """Without a percent sign or gaps between thousands, and with a plain minus."""
+    """Remove a percent sign and the gaps between thousands, and make a typeset minus plain."""
     cells = cells.str.replace("\N{MINUS SIGN}", "-").str.replace(f"{GAP}?%$", "", regex=True)
     grouped = cells.str.fullmatch(rf"[+-]?\d{{1,3}}(?:{GAP}\d{{3}})+(?:[.,]\d*)?")
     return cells.mask(grouped, cells[grouped].str.replace(GAP, "", regex=True))
@@ -35,7 +36,7 @@ def proven_marks(cells: pd.Series) -> list[str]:
 
 
 def parse_plain(column: pa.ChunkedArray, mark: str | None) -> np.ndarray | None:
-    """The quick way, for a column with nothing but digits and the decimal mark; otherwise None."""
+    """Parse a column of nothing but digits and the decimal mark quickly, and give None for any other."""
     if mark != ".":
         if pc.any(pc.match_substring(column, ".")).as_py():
             return None
@@ -47,7 +48,7 @@ def parse_plain(column: pa.ChunkedArray, mark: str | None) -> np.ndarray | None:
 
 
 def parse(cells: pd.Series, mark: str) -> np.ndarray:
-    """NaN where a cell is not a number with this decimal mark."""
+    """Give NaN where a cell is not a number with this decimal mark."""
     cells = cells.where(cells.str.fullmatch(f"(?:{FORMS[mark]})|{INFINITE}"))
     cells = cells.str.replace("," if mark == "." else ".", "").str.replace(",", ".")
     return cells.astype("float64[pyarrow]").to_numpy(dtype=np.float64, na_value=np.nan)

@@ -1,6 +1,7 @@
 """Reads Parquet, one column at a time."""
 
 from collections.abc import Iterator
+from itertools import accumulate
 from pathlib import Path
 
 import pyarrow as pa
@@ -8,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from preceptor.core.tables.cells import column_names, damaged
-from preceptor.core.tables.limits import PARQUET_RATIO, expansion_limit, too_large
+from preceptor.core.tables.limits import PARQUET_RATIO, check_size
 from preceptor.core.tables.table import Table
 
 
@@ -31,14 +32,12 @@ def read_parquet(path: Path, decimal: str | None = None) -> Table:
 
 
 def check_expansion(path: Path) -> None:
-    left = expansion_limit(path, PARQUET_RATIO)
-    for size in _sizes(path):
-        if (left := left - size) < 0:
-            raise too_large(path, PARQUET_RATIO, "save it as CSV, or without compression and dictionaries")
+    for size in accumulate(_sizes(path)):
+        check_size(path, size, PARQUET_RATIO, "save it as CSV, or without compression and dictionaries")
 
 
 def _sizes(path: Path) -> Iterator[int]:
-    """First the sizes that the footer gives. Then the text, where a dictionary stores each repeat once."""
+    """Yield the sizes that the footer states, and then those of text that a dictionary stores only once."""
     metadata = pyarrow.parquet.read_metadata(path)
     for group in map(metadata.row_group, range(metadata.num_row_groups)):
         for chunk in map(group.column, range(group.num_columns)):

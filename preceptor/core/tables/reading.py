@@ -1,4 +1,4 @@
-"""The one reader for users' tables: CSV, TSV, Excel, Parquet and JSON Lines.
+"""The one reader for users' tables: CSV, TSV, Excel, Parquet, JSON Lines and DataFrames.
 
 table = read_table(path, ["student", "score"])
 table.ids("student"), table.numbers("score")
@@ -7,11 +7,11 @@ table.ids("student"), table.numbers("score")
 from collections.abc import Sequence
 from pathlib import Path
 
-import duckdb
 import pandas as pd
 import pyarrow as pa
 
 from preceptor.core.errors import InvalidInput
+from preceptor.core.options import option
 from preceptor.core.tables.cells import damaged
 from preceptor.core.tables.delimited import read_delimited
 from preceptor.core.tables.frames import read_frame
@@ -47,10 +47,10 @@ def read_table(
                 return read_delimited(path, expected, options)
     except UnicodeError:
         raise InvalidInput(
-            f"{path} is not {options.encoding or 'UTF-8'} text; name its encoding with --encoding (Excel on "
-            "Windows often writes cp1252, or utf-16 as Unicode Text), or save it as CSV UTF-8"
+            f"{path} is not {options.encoding or 'UTF-8'} text; name its encoding with {option('encoding')} "
+            "(Excel on Windows often writes cp1252, or utf-16 as Unicode Text), or save it as CSV UTF-8"
         ) from None
-    except (duckdb.Error, pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError) as error:
         if getattr(error, "errno", None):  # a full disk or a lack of permission is no fault of the file
             raise
         raise damaged(path, error) from None

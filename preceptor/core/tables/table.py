@@ -1,10 +1,11 @@
-"""A table from a user's file. A column is parsed only when asked for, as the kind that the caller needs."""
+"""A user's table, in which a column is parsed only when asked for, as the kind that the caller needs."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ import pyarrow.compute as pc
 
 from preceptor.core.columns import LARGEST_NUMBER, Kind
 from preceptor.core.errors import InvalidInput, some
+from preceptor.core.options import option
 from preceptor.core.tables import numbers, times
 from preceptor.core.tables.cells import as_text, column_names, holds_numbers, stripped, without_missing
 from preceptor.core.tables.options import ReadOptions
@@ -44,6 +46,18 @@ class Table:
     def __len__(self) -> int:
         return self.rows
 
+    def select(self, kept: np.ndarray) -> Self:
+        """Give the rows where `kept` is true, which still know their places in the file."""
+        if kept.all():
+            return self
+        rows = np.flatnonzero(kept)
+        return replace(
+            self,
+            rows=len(rows),
+            load=lambda name: self.load(name).filter(kept),
+            place=lambda row: self.place(rows[row]),
+        )
+
     def get(self, name: str) -> str | None:
         """The column that `name` means, whatever its letter case, spaces and underscores; or None."""
         alike = [name] if name in self.columns else spelled_like(name, self.columns)
@@ -56,7 +70,7 @@ class Table:
             close = get_close_matches(name, self.columns, 1)
             hint = f"did you mean {close[0]}?" if close else f"its columns are {some(self.columns, 20)}"
             if self.separator and len(self.columns) == 1:
-                hint += "; if that is several, name their separator with --delimiter"
+                hint += f"; if that is several, name their separator with {option('delimiter')}"
             raise InvalidInput(f"{self.source} has no column {name}; {hint}")
         return column
 
@@ -122,7 +136,7 @@ class Table:
             return True
         if column.null_count < len(column) and len(column) > SAMPLE_ROWS:
             column = column.drop_null()
-            column = column.filter(_spread(len(column)))
+            column = column.take(np.linspace(0, len(column) - 1, SAMPLE_ROWS).astype(int))
         if numbers.parse_plain(as_text(column), ".") is not None:
             return True
         cells = stripped(column, NO_VALUE).dropna()
@@ -161,8 +175,9 @@ class Table:
         bare = numbers.bare(cells)
         mark = self.decimal or next(iter(numbers.proven_marks(bare)), self._mark)
         if mark is None:
-            unsure = np.append(bare.str.fullmatch(numbers.EITHER), False)[codes]
-            self.refuse(name, unsure, "could be a decimal or thousands; name the decimal mark with --decimal")
+            unsure = np.append(bare.str.fullmatch(numbers.AMBIGUOUS), False)[codes]
+            fix = f"name the decimal mark with {option('decimal')}"
+            self.refuse(name, unsure, f"could be a decimal or thousands; {fix}")
         values = numbers.parse(bare, mark or ".") / np.where(cells.str.endswith("%"), 100, out_of)
         reason = "is not a number" + (" with a decimal comma, like the rest" if mark == "," else "")
         self.refuse(
@@ -175,60 +190,41 @@ class Table:
         """The file's decimal mark, for a column whose own cells do not settle it."""
         if self.decimal:
             return self.decimal
-        texts = (
-            as_text(column[:SAMPLE_ROWS])
-            for column in map(self.load, self.columns)
-            if not holds_numbers(column.type)
-        )
-        cells = stripped(
-            pa.chunked_array([pa.concat_arrays(text.chunks) for text in texts if len(text)], pa.string()),
-            [""],
-        )
+        starts = (self.load(name)[:SAMPLE_ROWS] for name in self.columns)
+        texts = [
+            chunk for start in starts if not holds_numbers(start.type) for chunk in as_text(start).chunks
+        ]
+        cells = stripped(pa.chunked_array(texts, pa.string()), [""])
         marks = numbers.proven_marks(cells)
         if "." in marks and self.separator == ",":
             return "."
         if marks:
             return marks[0] if len(marks) == 1 else None
-        commas = cells.str.fullmatch(numbers.EITHER) & cells.str.contains(",")
+        commas = cells.str.fullmatch(numbers.AMBIGUOUS) & cells.str.contains(",")
         return None if self.separator == ";" or commas.any() else "."
 
 
 def table_of(
-    path: Path | str,
+    source: Path | str,
     header: list[str],
-    read: Callable[[int], pa.ChunkedArray],
+    cells: list[pa.ChunkedArray],
     place: Callable[[int], str],
     options: ReadOptions,
     separator: str = "",
 ) -> Table:
     """Make a table without empty rows, and without columns that have neither a name nor a value."""
-    blank = _is_blank(read(0))
-    for number in range(1, len(header)):
-        if blank.any():
-            blank[blank] = _is_blank(read(number).filter(blank))
-    kept = np.flatnonzero(~blank)
+    blank = _is_blank(cells[0])
+    for column in cells[1:]:
+        blank[blank] = _is_blank(column.filter(blank))
     columns = {
-        name: number
-        for number, name in enumerate(column_names(str(path), header))
-        if header[number].strip() or not _is_blank(read(number)).all()
+        name: column
+        for name, written, column in zip(column_names(str(source), header), header, cells, strict=True)
+        if written.strip() or not _is_blank(column).all()
     }
-
-    @lru_cache(maxsize=1)
-    def load(name: str) -> pa.ChunkedArray:
-        column = read(columns[name])
-        return column.filter(~blank) if blank[: len(kept)].any() else column[: len(kept)]
-
-    return Table(
-        str(path), list(columns), len(kept), load, lambda row: place(kept[row]), separator, options.decimal
+    table = Table(
+        str(source), list(columns), len(blank), columns.__getitem__, place, separator, options.decimal
     )
-
-
-@lru_cache(maxsize=1)
-def _spread(rows: int) -> pa.Array:
-    """Mark a sample that is spread evenly over the rows."""
-    sampled = np.zeros(rows, dtype=bool)
-    sampled[np.linspace(0, rows - 1, SAMPLE_ROWS).astype(int)] = True
-    return pa.array(sampled)
+    return table.select(~blank)
 
 
 def _is_blank(column: pa.ChunkedArray) -> np.ndarray:

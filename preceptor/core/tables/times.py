@@ -1,4 +1,4 @@
-"""Times as they are typed. One without a zone is taken as UTC."""
+"""Parses times as people type them. One without a zone is taken as UTC."""
 
 import warnings
 
@@ -11,7 +11,7 @@ SPREADSHEET_EPOCH_DAYS = 25_569  # from 1899-12-30 to 1970-01-01
 
 
 def from_numbers(values: pd.Series) -> pd.Series:
-    """20240131, a spreadsheet's day count, or time since 1970 in the unit that its size suggests."""
+    """Read 20240131, a spreadsheet's day count, or time since 1970 in the unit that its size suggests."""
     known = values.dropna()
     if known.between(19_000_101, 21_001_231).all() and (known % 1 == 0).all():
         dates = pd.to_datetime(
@@ -42,7 +42,7 @@ def year_first(cells: pd.Series) -> tuple[pd.Series, pd.Series]:
 
 
 def from_text(cells: pd.Series) -> pd.Series:
-    """NaT where a cell is not a date. Slower parsers see only what the quicker ones left."""
+    """Give NaT where a cell is not a date. Slower parsers see only what the quicker ones left."""
     cells = cells.where(cells.str.contains(r"\d{4}|\d[ -][A-Za-z]{3,}\.?[ -]\d\d"))
     times = pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True).astype(TIME)
     with warnings.catch_warnings(action="ignore"):

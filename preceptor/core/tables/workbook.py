@@ -1,5 +1,6 @@
 """Reads Excel and OpenDocument workbooks."""
 
+import math
 import pickle
 import subprocess
 import sys
@@ -12,9 +13,10 @@ from typing import Any
 import pyarrow as pa
 
 from preceptor.core.errors import InvalidInput, some
+from preceptor.core.options import option
 from preceptor.core.tables.cells import SPREADSHEET_EXACT, cell_text
 from preceptor.core.tables.header import SEARCHED_ROWS, find_header
-from preceptor.core.tables.limits import WORKBOOK_RATIO, expansion_limit, too_large
+from preceptor.core.tables.limits import WORKBOOK_RATIO, check_size, expansion_limit
 from preceptor.core.tables.options import ReadOptions
 from preceptor.core.tables.table import Table, table_of
 
@@ -22,8 +24,7 @@ ADVICE = "delete any stray cell far from the table, or save the sheet as CSV"
 
 
 def read_workbook(path: Path, expected: Sequence[str], options: ReadOptions) -> Table:
-    limit = expansion_limit(path, WORKBOOK_RATIO)
-    sheets = _open(path, limit, options.sheet or "")
+    sheets = _open(path, options.sheet or "")
     if options.sheet and options.sheet not in sheets:
         raise InvalidInput(f"{path} has no sheet {options.sheet}; its sheets are {some(list(sheets))}")
     starts = {
@@ -38,35 +39,32 @@ def read_workbook(path: Path, expected: Sequence[str], options: ReadOptions) -> 
     name, *others = (name for name, (_, hits) in found.items() if hits == most)
     if most and others:
         raise InvalidInput(
-            f"{path} has these columns in sheets {some([name, *others])}; name one with --sheet"
+            f"{path} has these columns in sheets {some([name, *others])}; name one with {option('sheet')}"
         )
-    (rows, merges), (position, _) = sheets[name], found[name]
+    (rows, merges), (position, _), size = sheets[name], found[name], 0
     # A cell merged down several rows, such as a student's id, holds for each of them.
     for (top, left), (bottom, _) in merges:
         if position < top < len(rows) and left < len(rows[0]):
-            if (limit := limit - len(str(rows[top][left])) * (bottom - top)) < 0:
-                raise too_large(path, WORKBOOK_RATIO, ADVICE)
+            size += len(str(rows[top][left])) * (bottom - top)
+            check_size(path, size, WORKBOOK_RATIO, ADVICE)
             for row in rows[top + 1 : bottom + 1]:
                 row[left] = rows[top][left]
     header, body = starts[name][position], rows[position + 1 :]
     columns = [_column([row[number] for row in body]) for number in range(len(header))]
-    return table_of(
-        path, header, columns.__getitem__, lambda row: f"sheet {name}, row {position + row + 2}", options
-    )
+    return table_of(path, header, columns, lambda row: f"sheet {name}, row {position + row + 2}", options)
 
 
-def _open(path: Path, limit: int, only: str) -> dict[str, tuple[list[list[Any]], list[Any]]]:
+def _open(path: Path, only: str) -> dict[str, tuple[list[list[Any]], list[Any]]]:
     """Give each sheet's rows and merged ranges."""
     with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-        if sum(part.file_size for part in archive.infolist()) > limit:
-            raise too_large(path, WORKBOOK_RATIO, ADVICE)
-    script = Path(__file__).with_name("workbook_process.py")
+        check_size(path, sum(part.file_size for part in archive.infolist()), WORKBOOK_RATIO, ADVICE)
+    script, limit = Path(__file__).with_name("workbook_process.py"), expansion_limit(path, WORKBOOK_RATIO)
     done = subprocess.run([sys.executable, "-P", script, path, str(limit), only], capture_output=True)
     if not done.returncode:
         return pickle.loads(done.stdout)
     reason = done.stderr.decode(errors="replace").strip()
     if done.returncode < 0 or "MemoryError" in reason or "limit exceeded" in reason:
-        raise too_large(path, WORKBOOK_RATIO, ADVICE)
+        check_size(path, math.inf, WORKBOOK_RATIO, ADVICE)
     raise OSError(reason.rpartition("\n")[2])
 
 

@@ -1,7 +1,7 @@
 """A script that opens a workbook within a memory limit, and writes its sheets as a pickle.
 
 Calamine holds a sheet as a full rectangle, and aborts its process when that does not fit in memory.
-Only a process apart can survive this, whatever in the file was the cause.
+Running it in a child process lets the caller survive that, and report it.
 """
 
 import pickle
