@@ -1,5 +1,7 @@
 from .api.datasets import Dataset as Dataset
 from .api.datasets import load_dataset as load_dataset
+from .api.evaluation import Evaluation as Evaluation
+from .api.evaluation import evaluate as evaluate
 from .api.policies import TrainedPolicy as TrainedPolicy
 from .api.policies import load_policy as load_policy
 from .api.policies import predict as predict

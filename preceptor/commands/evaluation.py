@@ -1,4 +1,4 @@
-"""The command that judges a policy before it meets a student."""
+"""The command that evaluates a policy before it meets a student."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -26,20 +26,14 @@ def evaluate(
     out: ReportFolder = None,
 ) -> None:
     """Estimate from a log whether a policy is better, on students whom it has not seen."""
-    from preceptor.core.bundle import Bundle
+    import preceptor
     from preceptor.core.outputs import check_replaceable
-    from preceptor_training.data.folder import read_dataset
-    from preceptor_training.evaluation import evaluation
-    from preceptor_training.evaluation.report import evaluation_report
     from preceptor_training.progress import say
     from preceptor_training.reports.report import REPORT_FILES
 
     if out:
         check_replaceable(out, REPORT_FILES)
-    policy, rival = Bundle.read(bundle), Bundle.read(against) if against else None
-    result = evaluation.evaluate(policy, read_dataset(dataset), rival, ids=ids)
+    result = preceptor.evaluate(bundle, dataset, against, ids=ids)
     if out:
-        say(f"Wrote {evaluation_report(result).write(out)}")
-    print(
-        result.model_dump_json(indent=1) if as_json else "\n- ".join([result.summary + "\n", *result.notes])
-    )
+        say(f"Wrote {result.save(out)}")
+    print(result.model_dump_json(indent=1) if as_json else result)

@@ -39,10 +39,13 @@ def test_training_students_are_known_by_id_in_their_later_episodes():
         return facts.students_left_out, facts.ids_reused
 
     assert counts(PSEUDONYMS[20:], "") == counts(PSEUDONYMS[20:], "later") == (10, 0)
-    # Another class that is numbered alike has episodes of the same names; a later lesson has not.
-    assert counts(range(20, 50), "") == counts(range(20, 50), "later", ids="different") == (0, 10)
+    # Serial ids with episodes of the same names may be another class, or this one in a later file.
+    with pytest.raises(InvalidInput, match=r"10 ids, such as '20'.*ids='same'.*ids='different'"):
+        counts(range(20, 50), "")
+    for episode in ("", "later"):
+        assert counts(range(20, 50), episode, ids="different") == (0, 10)
     assert counts(range(20, 50), "later") == counts(range(20, 50), "", ids="same") == (10, 0)
-    with pytest.raises(InvalidInput, match=r"30 of the 30 students were seen.*--ids different"):
+    with pytest.raises(InvalidInput, match=r"30 of the 30 students were seen.*ids='different'"):
         counts(range(30), "later")
 
 
@@ -54,3 +57,8 @@ def test_overlapping_exports_count_each_episode_once_in_its_longest_form():
     for datasets in ([march, june], [june, march], [june, june]):
         np.testing.assert_array_equal(combine(datasets).decisions.features, june.decisions.features)
     assert len(combine([june, logged(["x"], seed=1)]).episodes) == 60
+
+
+def test_one_seed_gives_one_version_though_the_ids_are_salted():
+    first, second = (train("linear", [logged(["x"])], seed=3).bundle for _ in range(2))
+    assert first.entry("t").students and first.version == second.version

@@ -6,18 +6,21 @@ from typing import Literal
 import numpy as np
 
 from preceptor.core.bundle import TutorEntry
+from preceptor.core.errors import InvalidInput
+from preceptor.core.options import option
 from preceptor_training.data.dataset import Dataset
 
 Ids = Literal["auto", "same", "different"]  # whether an id means the person whom it meant in training
 
 SERIAL = r"\D*(?:\d+\D+)?\d{1,5}"  # as in 17, s17 and s0-17
-MOST_CONFLICTS = 0.25
+MOST_CONFLICTS = 0.25  # as a share of the ids that training had too
 
 
 def student_hashes(entry: TutorEntry, dataset: Dataset) -> list[str]:
-    """`STUDENT-NAME-START` for each episode: hashes of its student's id, its name and its first decision.
+    """Return `STUDENT-NAME-START` for each episode: hashes of the id, the name and the first decision.
 
-    The graph's checksum is the salt, so that no student can be followed from one bundle to another.
+    The graph's checksum is the salt, so that no student can be followed from one bundle to another,
+    and yet one seed gives one bundle.
     """
 
     def hashed(size: int, *parts: object) -> str:
@@ -32,21 +35,24 @@ def student_hashes(entry: TutorEntry, dataset: Dataset) -> list[str]:
     ]
 
 
-def returning(entry: TutorEntry, dataset: Dataset, ids: Ids = "auto") -> tuple[np.ndarray, int]:
-    """A mask of the episodes of training's students, and how many others merely share an id with one.
+def returning(entry: TutorEntry, dataset: Dataset, confirm: bool = False) -> np.ndarray:
+    """Return a mask of the episodes whose student's id was in training too.
 
-    Two classes may both be numbered from 1. That shows as conflicts: an id and an episode's name that
-    training had too, but with another first decision. Any other kind of id names one person everywhere.
+    With `confirm`, serial ids are refused if many of them conflict: training had the same id and episode
+    name, but another first decision. Two classes that are both numbered from 1 look like that, and so does
+    one class in a later file. Any other kind of id names one person everywhere.
     """
     known = {text.rsplit("-", cut)[0] for text in entry.students for cut in range(3)}
-    if not known:
-        return np.zeros(len(dataset.episodes), dtype=bool), 0
-    hashes = student_hashes(entry, dataset)
+    hashes, students = student_hashes(entry, dataset), dataset.episodes["student"]
     identical, named, matched = (
         np.array([text.rsplit("-", cut)[0] in known for text in hashes], dtype=bool) for cut in range(3)
     )
-    students = dataset.episodes["student"]
-    if ids == "auto" and students[matched].str.fullmatch(SERIAL).all():
-        conflicts = students[named & ~identical].nunique()
-        ids = "different" if conflicts > MOST_CONFLICTS * students[matched].nunique() else "same"
-    return (np.zeros_like(matched), students[matched].nunique()) if ids == "different" else (matched, 0)
+    shared, conflicts = students[matched].nunique(), students[named & ~identical].nunique()
+    if confirm and conflicts > MOST_CONFLICTS * shared and students[matched].str.fullmatch(SERIAL).all():
+        raise InvalidInput(
+            f"{shared:,} ids, such as {students[matched].iloc[0]!r}, were in training too, with other "
+            "decisions, and the data cannot tell whether they are the same people; pass "
+            f"{option('ids', 'same')} to leave them out, or {option('ids', 'different')} if this is another "
+            "class that is numbered alike"
+        )
+    return matched

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.linalg import norm
 
+from preceptor.core.grouping import by_position
 from preceptor_training.evaluation.outcome_models import OutcomeModel
-from preceptor_training.evaluation.turns import TurnLog, by_position
+from preceptor_training.evaluation.turns import TurnLog
 
 ORDERS = 8
 RUN = 3  # steps

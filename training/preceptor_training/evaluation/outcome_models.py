@@ -26,7 +26,7 @@ class OutcomeModel:
         self.mean = float(self.weights @ totals)
         self.lowest, self.highest = min(bounds[0], self.mean), max(bounds[1], self.mean)  # of any value
         spread = float(np.sqrt(self.weights @ (totals - self.mean) ** 2))
-        self.spread = spread
+        self.sd = spread
         self.unit = spread if spread > 1e-9 * abs(self.mean) else abs(self.mean) or 1.0
         self.rewards = rewards
 

@@ -1,8 +1,12 @@
 """The result of an evaluation. Rewards are in the tutor's own units."""
 
+from pathlib import Path
+
 from pydantic import BaseModel, Field
 
 from preceptor_training.evaluation.estimator import Reason, Verdict
+from preceptor_training.evaluation.report import evaluation_report
+from preceptor_training.evaluation.wording import interval_text
 
 
 class Estimate(BaseModel):
@@ -49,6 +53,8 @@ class Diagnostics(BaseModel):
 
 
 class Evaluation(BaseModel):
+    """A policy's estimated gain over a baseline, with its interval, a verdict and diagnostics."""
+
     value: float
     baseline_value: float
     gain: float
@@ -62,7 +68,22 @@ class Evaluation(BaseModel):
     tutor: str
     reward: str
     policy: str
-    baseline: str | None = Field(description="The rival's version; null for the logging policy")
+    baseline: str | None = Field(description="The baseline's version; null for the logging policy")
     summary: str = ""
     notes: list[str] = Field([], description="The diagnostics in plain words")
     diagnostics: Diagnostics
+
+    def save(self, folder: str | Path) -> Path:
+        """Write the report as an HTML page with its tables as CSV, and return the page's path."""
+        return evaluation_report(self).write(folder)
+
+    def __repr__(self) -> str:
+        gain = interval_text(self.gain, self.gain_low, self.gain_high, self.alpha)
+        withheld = f"; verdict withheld: {', '.join(self.withheld)}" if self.withheld else ""
+        return f"<Evaluation of {self.policy}: {self.verdict}, gain {gain}{withheld}>"
+
+    def __str__(self) -> str:
+        return "\n- ".join([self.summary + "\n", *self.notes])
+
+    def _repr_html_(self) -> str:
+        return evaluation_report(self, brief=True)._repr_html_()

@@ -9,33 +9,22 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from preceptor.core.bundle import Bundle
 from preceptor.core.columns import POLICY, PROBLEM
-from preceptor.core.fold import replay
-from preceptor.core.runtime import BundlePolicy
+from preceptor.core.grouping import by_position, positions
 from preceptor_training.data.dataset import Dataset
 from preceptor_training.data.propensities import expected_probabilities, with_logged
+from preceptor_training.prediction import PolicyLike, predict
 
 # An action counts as never tried below this share of an even draw. Estimates blur a fixed rule's zeros.
 RARE_IF_LOGGED, RARE_IF_ESTIMATED = 0.004, 0.06
 UNUSUAL = 0.01  # the share of students whose smallest probabilities may be raised
 
 
-def by_position(group: np.ndarray) -> list[np.ndarray]:
-    """Of rows sorted by group: each group's first row, then each one's second, and so on."""
-    position = np.arange(len(group)) - np.searchsorted(group, group)
-    return np.split(np.argsort(position, kind="stable"), np.bincount(position).cumsum())[:-1]
-
-
 class TurnLog:
     """Rows are sorted by episode, and forced steps are gone."""
 
     def __init__(self, dataset: Dataset) -> None:
-        dataset = dataset.without_forced_steps()
-        order = np.argsort(dataset.decisions.episode, kind="stable")
-        if (np.diff(order) < 0).any():
-            table = dataset.table.iloc[order].reset_index(drop=True)
-            dataset = replace(dataset, table=table, decisions=dataset.decisions[order])
+        dataset = dataset.without_forced_steps().sorted_by_episode()
         self.dataset, self.rows = dataset, dataset.decisions
         self.student, self.weights = dataset.students, dataset.weights  # of each episode
         self.expected = expected_probabilities(dataset)
@@ -53,7 +42,7 @@ class TurnLog:
         self.episode = self.rows.episode[self.leads]  # of each turn
         self.first_turns = np.flatnonzero(np.diff(self.episode, prepend=-1))
         self.last_turns = np.append(self.first_turns[1:], len(self.episode)) - 1
-        self.position = np.arange(len(self.episode)) - self.first_turns[self.episode]
+        self.position = positions(self.episode)
         self.positions = by_position(self.episode)
 
     def _with_bounded_ratios(self, stated: np.ndarray) -> np.ndarray:
@@ -78,10 +67,10 @@ class TurnLog:
         """The mean over these rows, in which each student's episodes together count as one."""
         return float(np.average(row_values[rows], weights=self.weights[self.rows.episode[rows]]))
 
-    def probabilities_of(self, bundle: Bundle) -> np.ndarray:
-        """The bundle's probabilities on each row, had it made the earlier choices itself, as when live."""
+    def probabilities_of(self, policy: PolicyLike) -> np.ndarray:
+        """Return the policy's probabilities on each row, as if it had made the earlier choices itself."""
         rows = replace(self.rows, chooser=np.where(self.dataset.free, POLICY, self.rows.chooser))
-        return replay(BundlePolicy(bundle, self.dataset.tutor), rows, len(self.first_turns)).probabilities
+        return predict(policy, replace(self.dataset, decisions=rows)).probabilities
 
     def within_support(self, choices: np.ndarray) -> np.ndarray:
         """The same policy, but leaving to the logging policy each choice that the log never tried."""

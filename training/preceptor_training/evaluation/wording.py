@@ -1,10 +1,14 @@
-"""An evaluation in plain words."""
+"""Puts an evaluation into plain words."""
+
+from typing import TYPE_CHECKING
 
 from preceptor_training.evaluation.estimator import FEWEST_FOR_VERDICT
 from preceptor_training.evaluation.importance_sampling import FEWEST_EFFECTIVE
 from preceptor_training.evaluation.intervals import HARMLESS_DRIFT
-from preceptor_training.evaluation.result import Estimate, Evaluation
 from preceptor_training.reports.report import cell
+
+if TYPE_CHECKING:
+    from preceptor_training.evaluation.result import Evaluation
 
 UNITS = {"nlg": "NLG", "learning_efficiency": "score gained per hour", "logged": "logged reward per episode"}
 
@@ -13,22 +17,22 @@ def level(alpha: float) -> str:
     return f"{100 * (1 - alpha):.6g}%"
 
 
-def summary(result: Evaluation) -> str:
+def summary(result: "Evaluation") -> str:
     baseline = result.baseline or "the logging policy"
     finding = {
         "better": f"Better: {result.policy} beats {baseline}.",
         "worse": f"Worse: {result.policy} falls short of {baseline}.",
         "inconclusive": f"Inconclusive: this log cannot tell whether {result.policy} beats {baseline}.",
     }[result.verdict]
-    gain = Estimate(gain=result.gain, low=result.gain_low, high=result.gain_high)
+    gain = interval_text(result.gain, result.gain_low, result.gain_high, result.alpha)
     return (
         f"{finding} In {UNITS[result.reward]}, its value is {cell(result.value)} against "
-        f"{cell(result.baseline_value)}: a gain of {_range(gain, result.alpha)}."
+        f"{cell(result.baseline_value)}: a gain of {gain}."
     )
 
 
-def notes(result: Evaluation) -> list[str]:
-    """What stands in the way of a verdict comes first."""
+def notes(result: "Evaluation") -> list[str]:
+    """Describe the diagnostics, beginning with any reasons for withholding the verdict."""
     facts = result.diagnostics
     withheld = {
         "few_students": f"No verdict is given on fewer than {FEWEST_FOR_VERDICT} students with a reward.",
@@ -85,8 +89,7 @@ def notes(result: Evaluation) -> list[str]:
         lines.append(f"Another {facts.students_left_out:,} students were seen in training, and are left out.")
     if facts.ids_reused:
         lines.append(
-            f"{facts.ids_reused:,} ids were in training too, and are taken to be other people's, as when two "
-            "classes are both numbered from 1. If they are the same students, pass --ids same."
+            f"{facts.ids_reused:,} ids were in training too, and you said that they are other people's."
         )
     if facts.decisions_left_out:
         lines.append(
@@ -119,12 +122,13 @@ def notes(result: Evaluation) -> list[str]:
             f"{1 - facts.completion:.1%} of episodes have no whole reward, so finishers are weighted to "
             "stand for all who started. The interval also covers the case that leavers did as badly as the "
             f"weakest finishers, where the gain is {cell(facts.gain_if_leavers_did_badly.gain)}. The share "
-            f"who finish would change by {_range(facts.completion_gain, 0.05)}."
+            f"who finish would change by {interval_text(**dict(facts.completion_gain), alpha=0.05)}."
         )
     if facts.problem_level_gain:
+        gain = interval_text(**dict(facts.problem_level_gain), alpha=result.alpha)
         lines.append(
             "Step-level choices are many and share one reward, so they widen the interval. With the steps "
-            f"left as the log has them, the gain is {_range(facts.problem_level_gain, result.alpha)}."
+            f"left as the log has them, the gain is {gain}."
         )
     sample = (
         f"The effective sample size under whole importance weights is {cell(facts.effective_sample_size)}"
@@ -142,5 +146,5 @@ def notes(result: Evaluation) -> list[str]:
     return lines
 
 
-def _range(estimate: Estimate, alpha: float) -> str:
-    return f"{cell(estimate.gain)} ({level(alpha)} interval {cell(estimate.low)} to {cell(estimate.high)})"
+def interval_text(gain: float, low: float, high: float, alpha: float) -> str:
+    return f"{cell(gain)} ({level(alpha)} interval {cell(low)} to {cell(high)})"

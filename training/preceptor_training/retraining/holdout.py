@@ -37,7 +37,7 @@ def split(
     log = _so_far(log)
     students = log.episodes["student"]
     seen = students.isin(attempt.spent).to_numpy() | seen_by(attempt.live, log)
-    seen |= returning(attempt.live.entry(log.tutor.name), log, "same")[0]
+    seen |= returning(attempt.live.entry(log.tutor.name), log)
     for dataset in earlier:
         seen |= found_in(dataset, log) | students.isin(dataset.episodes["student"]).to_numpy()
     new = ~students.isin(students[seen]).to_numpy()
