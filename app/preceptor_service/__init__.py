@@ -1,1 +1,1 @@
-"""The online side: serves decisions and keeps the log. Never imports torch."""
+"""The service, which serves decisions and keeps the log. Start reading at `main.py`."""

@@ -1,7 +1,10 @@
-"""Stored times are microseconds since 1970 in UTC: the same in every database and time zone."""
+"""Times as they are stored: whole microseconds since 1970 in UTC, in every database and time zone."""
 
 import time
 from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+from pydantic import BeforeValidator
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 SECOND = 1_000_000
@@ -13,9 +16,13 @@ def now() -> int:
 
 
 def to_microseconds(moment: datetime) -> int:
-    """A time that names no zone is read as UTC, never as the server's own."""
+    """Convert a time for storage. One that names no zone is read as UTC, never as the server's zone."""
     return (moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH) // timedelta(microseconds=1)
 
 
 def to_datetime(microseconds: int) -> datetime:
     return EPOCH + timedelta(microseconds=microseconds)
+
+
+# A model's field that can be filled straight from a stored time.
+StoredTime = Annotated[datetime, BeforeValidator(lambda at: to_datetime(at) if isinstance(at, int) else at)]

@@ -1,23 +1,26 @@
-"""Puts the service together."""
+"""Assembles the service. A request passes these in order:
+
+1. `web/http_protocol.py` reads it from the socket, within the client's timeouts.
+2. `web/cors.py` answers a browser's preflight.
+3. `web/middleware.py` authenticates the caller, applies their limits, and reads the body.
+4. A feature's `routes.py` checks the caller's role and the parsed body, and does the work.
+
+`web/shortcut.py` hands a small `/decide` straight to `episodes/fast_path.py`, which makes the same checks.
+From either route, a decision goes through the parts that `worker.py` connects.
+"""
 
 import gc
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from http import HTTPStatus
 from importlib.metadata import version
 from typing import Any
 
 import structlog
-from fastapi import Depends, FastAPI, Request
+from fastapi import Depends, FastAPI
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
-from starlette.middleware.errors import ServerErrorMiddleware
-from starlette.responses import Response
-from starlette.types import ASGIApp
 
-from preceptor.core.errors import InvalidInput, PreceptorError
-from preceptor_service import metrics
 from preceptor_service.access import routes as access
 from preceptor_service.config.dependencies import sync_config
 from preceptor_service.episodes import routes as episodes
@@ -28,23 +31,14 @@ from preceptor_service.status import routes as status
 from preceptor_service.students import routes as students
 from preceptor_service.studies import routes as studies
 from preceptor_service.trajectories import routes as trajectories
-from preceptor_service.web import docs
+from preceptor_service.web import docs, errors
 from preceptor_service.web.cors import LoggingCORSMiddleware
-from preceptor_service.web.errors import ERRORS, error_response
 from preceptor_service.web.middleware import AdmissionMiddleware
 from preceptor_service.worker import Worker
 
-DESCRIPTION = "Decides what a tutoring system shows a student next. A 200 means that the log has it."
 
-
-class Api(FastAPI):
-    def build_middleware_stack(self) -> ASGIApp:
-        """Without Starlette's own last resort: the front gives every failure the one error shape."""
-        stack = super().build_middleware_stack()
-        return stack.app if isinstance(stack, ServerErrorMiddleware) else stack
-
-
-def create_app() -> ASGIApp:
+def create_app() -> FastAPI:
+    """Build one worker process's application, from the environment's settings."""
     _log_as_json()
     worker = Worker(Settings.load())
 
@@ -54,46 +48,31 @@ def create_app() -> ASGIApp:
             # What is alive now lives as long as the worker, and a batch's many small objects hold no cycles.
             gc.freeze()
             gc.set_threshold(20_000)
-            yield vars(worker)
+            yield vars(worker)  # routes depend on the worker's parts by name, with `from_state`
 
-    api = Api(
+    app = FastAPI(
         title="Preceptor",
         version=version("preceptor"),
-        description=DESCRIPTION,
+        description="Decides what a tutoring system shows a student next. A 200 means that the log has it.",
         lifespan=lifespan,
         docs_url=None,
         redoc_url=None,
+        responses=errors.ERRORS,
+        exception_handlers={RequestValidationError: errors.on_invalid, HTTPException: errors.on_unrouted},
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
+    # The middleware that is added last runs first.
+    app.add_middleware(AdmissionMiddleware, worker.config.authenticate, worker.limits)
+    app.add_middleware(LoggingCORSMiddleware, worker.settings.cors_origins)
     for feature in (episodes, trajectories, students, monitoring, status, docs):
-        api.include_router(feature.router, responses=ERRORS)
+        app.include_router(feature.router)
     for feature in (access, policies, studies):
-        api.include_router(
-            feature.router, responses=ERRORS, dependencies=[Depends(sync_config, scope="function")]
-        )
-    api.add_exception_handler(RequestValidationError, _invalid)
-    api.add_exception_handler(HTTPException, _unrouted)
-    admission = AdmissionMiddleware(api, worker.config.authenticate, worker.limits)
-    return LoggingCORSMiddleware(admission, worker.settings.cors_origins)
-
-
-async def _invalid(_: Request, error: Any) -> Response:
-    if (first := error.errors()[0])["type"] == "json_invalid":
-        raise InvalidInput(f"the body is not JSON: {first['ctx']['error']}, at character {first['loc'][-1]}")
-    raise InvalidInput.from_validation(error, skip=1)
-
-
-async def _unrouted(_: Request, error: Any) -> Response:
-    problem = PreceptorError(str(error.detail))
-    problem.status, problem.code = error.status_code, HTTPStatus(error.status_code).name.lower()
-    metrics.ERRORS.labels(problem.code).inc()
-    response = error_response(problem)
-    response.headers.update(error.headers or {})
-    return response
+        app.include_router(feature.router, dependencies=[Depends(sync_config, scope="function")])
+    return app
 
 
 def _log_as_json() -> None:
-    """Tracebacks are logged without local variables, which would hold keys and student ids."""
+    """Log one JSON object a line. Tracebacks leave out local variables, which hold keys and student ids."""
     processors = structlog.processors
     structlog.configure(
         [

@@ -1,4 +1,4 @@
-"""After a restore, takes over from the replaced database all that was decided since the backup.
+"""After a restore, copies the administrative changes made since the backup from the replaced database.
 
 Only the log goes back in time. Nothing that either database has is lost, so a second run changes nothing.
 """
@@ -23,9 +23,9 @@ Record = dict[str, Any]
 CARRIED = [
     table for table in schema.metadata.sorted_tables if table not in (schema.events, schema.deployment)
 ]
-JOURNALS = (schema.releases, schema.audit)  # each database numbers these rows by itself
+APPEND_ONLY = (schema.releases, schema.audit)  # each database numbers these rows by itself
 # The tables whose rows change. Of two versions of a row, the one that ranks higher is the later.
-RANKS: dict[Table, Callable[[Record], Any]] = {
+RECENCY: dict[Table, Callable[[Record], Any]] = {
     schema.keys: lambda key: (key["revoked"], -(key["expires_at"] or inf)),
     schema.consents: itemgetter("at"),
     schema.studies: lambda study: study["closed_at"] is not None,
@@ -35,9 +35,9 @@ RANKS: dict[Table, Callable[[Record], Any]] = {
 
 
 async def carry_over(database: Database, actor: str, name: str) -> dict[str, int] | None:
-    """How many rows each table gained or changed; None if `name` was another deployment's."""
+    """Return how many rows each table gained or changed, or None if `name` is another deployment's."""
     secret, versions = await database.transact(_identity)
-    replaced = Database(_beside(database, name), database.timeout)
+    replaced = Database(_sibling_url(database, name), database.timeout)
     try:
         if (await replaced.transact(_identity))[0] != secret:
             return None
@@ -47,12 +47,12 @@ async def carry_over(database: Database, actor: str, name: str) -> dict[str, int
         raise InvalidInput(f"{name} cannot be read, so nothing was carried over: {cause}") from None
     finally:
         await replaced.close()
-    counts = await database.transact(_take, actor, tables)
+    counts = await database.transact(_merge_tables, actor, tables)
     await purge_deleted_rows(database)
     return counts
 
 
-def _beside(database: Database, name: str) -> str:
+def _sibling_url(database: Database, name: str) -> str:
     if database.is_postgres:
         return make_conninfo(database.url, dbname=name)
     if not Path(name).is_file():
@@ -76,10 +76,10 @@ def _records(connection: Connection, query: Select[Any]) -> list[Record]:
     return list(map(dict, connection.execute(query).mappings()))
 
 
-def _take(connection: Connection, actor: str, tables: dict[Table, list[Record]]) -> dict[str, int]:
+def _merge_tables(connection: Connection, actor: str, tables: dict[Table, list[Record]]) -> dict[str, int]:
     audit.begin_change(connection)
     counts = {
-        table.name: (_extend if table in JOURNALS else _merge)(connection, table, records)
+        table.name: (_merge_by_time if table in APPEND_ONLY else _merge_by_key)(connection, table, records)
         for table, records in tables.items()
     }
     for student in connection.scalars(select(schema.erasures.c.student)).all():
@@ -89,11 +89,11 @@ def _take(connection: Connection, actor: str, tables: dict[Table, list[Record]])
     return counts
 
 
-def _merge(connection: Connection, table: Table, theirs: list[Record]) -> int:
-    key, rank = itemgetter(*table.primary_key.columns.keys()), RANKS.get(table)
-    ours = {
-        key(one): one for one in _records(connection, select(table) if rank else select(*table.primary_key))
-    }
+def _merge_by_key(connection: Connection, table: Table, theirs: list[Record]) -> int:
+    """Add the rows that are missing here, and update those of which they have a later version."""
+    key, rank = itemgetter(*table.primary_key.columns.keys()), RECENCY.get(table)
+    query = select(table) if rank else select(*table.primary_key)
+    ours = {key(one): one for one in _records(connection, query)}
     if new := [one for one in theirs if key(one) not in ours]:
         connection.execute(insert(table), new)
     changed = [one for one in theirs if rank and rank(one) > rank(ours.get(key(one), one))]
@@ -103,8 +103,8 @@ def _merge(connection: Connection, table: Table, theirs: list[Record]) -> int:
     return len(new) + len(changed)
 
 
-def _extend(connection: Connection, table: Table, theirs: list[Record]) -> int:
-    """What was done here since the restore stays last, so that a late run undoes no rollback."""
+def _merge_by_time(connection: Connection, table: Table, theirs: list[Record]) -> int:
+    """Interleave their rows with ours by time, so that a rollback made since the restore stays last."""
 
     def content(one: Record) -> Record:
         return {name: value for name, value in one.items() if name != "id"}

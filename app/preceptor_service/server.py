@@ -11,6 +11,7 @@ from preceptor_service.storage.standalone import create_database
 
 
 def serve(host: str, port: int, workers: int) -> None:
+    """Run the service until it is interrupted or terminated."""
     create_database()  # migrate once, before any worker starts
     # uvicorn raises the signal again once it has drained; leaving by exception lets the folder be removed.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))

@@ -9,8 +9,8 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from preceptor.core.errors import InvalidInput
 
-ENCODE = "percent-encode any / # ? @ or % in a password"
-BAD_PORT = f"its port is not a number up to 65535; {ENCODE}"
+ENCODING_ADVICE = "percent-encode any / # ? @ or % in a password"
+BAD_PORT = f"its port is not a number up to 65535; {ENCODING_ADVICE}"
 
 
 class Settings(BaseSettings):
@@ -55,6 +55,7 @@ class Settings(BaseSettings):
 
     @classmethod
     def load(cls) -> Self:
+        """Read the environment, or raise `InvalidInput` with the name of the variable at fault."""
         try:
             return cls()
         except ValidationError as error:
@@ -76,9 +77,9 @@ def _check_postgres(url: str) -> None:
                 f"{unknown[1]} is not a connection parameter of Postgres; "
                 "remove it, or give a server setting as options=-cNAME%3DVALUE"
             ) from None
-        raise ValueError(f"it is not a valid URL; {ENCODE}") from None
+        raise ValueError(f"it is not a valid URL; {ENCODING_ADVICE}") from None
     if "@" in str(given.get("host", "")).lstrip("@"):
-        raise ValueError(f"its host has an @; {ENCODE}")
+        raise ValueError(f"its host has an @; {ENCODING_ADVICE}")
     for port in filter(None, str(given.get("port", "")).split(",")):
         if not (port.isdecimal() and int(port) <= 65535):
             raise ValueError(BAD_PORT)
@@ -96,11 +97,8 @@ def _check_redis(url: str) -> None:
     except ValueError:
         raise ValueError(BAD_PORT) from None
     for name, values in parse_qs(parts.query).items():
+        scheme, query = f"{parts.scheme}://", urlencode({name: values[0]})
         try:
-            ConnectionPool.from_url(
-                f"{parts.scheme}://host/0?{urlencode({name: values[0]})}"
-            ).make_connection()
+            ConnectionPool.from_url(f"{scheme}host/0?{query}").make_connection()  # which opens no socket
         except (TypeError, ValueError, RedisError):
-            raise ValueError(
-                f"its parameter {name} is unknown to {parts.scheme}://, or has a bad value"
-            ) from None
+            raise ValueError(f"its parameter {name} is unknown to {scheme}, or has a bad value") from None

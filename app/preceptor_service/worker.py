@@ -21,10 +21,12 @@ from preceptor_service.web.rate_limits import RateLimits
 
 
 class Worker:
+    """A decision goes from `intake` to `batcher` to the recorder, which commits it to `database`."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         outages = Outages()
-        self.database = Database(settings.database_url, settings.database_timeout, outages.note)
+        self.database = Database(settings.database_url, settings.database_timeout, outages.record)
         self.readiness = Readiness(self.database, outages)
         self.redis = OptionalRedis(settings.redis_url)
         self.config = ConfigCache(self.database)
@@ -37,6 +39,7 @@ class Worker:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        """Connect, load the configuration, and keep both up to date until the block ends."""
         started = asyncio.Event()
         await self.redis.connect()
         loops = [asyncio.create_task(loop) for loop in (self._poll(started), self.redis.stay_connected())]
@@ -51,17 +54,17 @@ class Worker:
             await self.database.close()
 
     async def _poll(self, started: asyncio.Event) -> None:
-        """A worker that starts during an outage waits here, and one that meets an outage outlives it."""
+        """Refresh the configuration for ever. During an outage it keeps trying, and start-up waits."""
         failing, erasures = False, 0
         while True:
             try:
-                await self.limits.share()
+                await self.limits.sync()
                 await self.config.refresh()
                 started.set()
                 if erasures != (erasures := self.config.erasures):
                     self.cache.forget_local()
                 await self.config.preload()
-                await self.config.end_graces()
+                await self.config.revoke_expired_keys()
             except DatabaseFailed:
                 pass  # its cause is logged already
             except Exception as error:

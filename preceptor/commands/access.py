@@ -99,17 +99,17 @@ def consent(
     ] = False,
 ) -> None:
     """Record consent. A student who refuses is still served, and is left out of exports and retraining."""
-    from preceptor_service.enrolment.consent import require_matched_refusals, take_answers
-    from preceptor_service.enrolment.student_ids import with_hint
+    from preceptor_service.enrolment.consent import require_matched_refusals, submit_consent
+    from preceptor_service.enrolment.student_ids import with_suggestion
     from preceptor_service.storage.standalone import operator, transact
 
     answers = dict.fromkeys(students, given)
-    unknown = transact(take_answers, operator(), answers)
+    unknown = transact(submit_consent, operator(), answers)
     if not force:
         require_matched_refusals(answers, unknown)
     print(f"Recorded for {len(answers)} students")
     if unknown:
-        names = ", ".join(with_hint(name, known) for name, known in unknown.items())
+        names = ", ".join(with_suggestion(name, known) for name, known in unknown.items())
         print(f"In no log or roster yet, so check their spelling and letter case: {names}")
 
 

@@ -15,7 +15,7 @@ from preceptor_service.policies.store import promote, read_bundle, read_releases
 from preceptor_service.recovery import CARRIED, carry_over
 from preceptor_service.storage import schema
 from preceptor_service.storage.database import Database
-from preceptor_service.students.erasure import _bar
+from preceptor_service.students.erasure import _add_tombstone
 from preceptor_service.studies.opening import close_study, open_study
 from tests.support.deployments import Deployment, run_async
 from tests.support.policies import remembering
@@ -66,7 +66,7 @@ def test_all_but_the_log_is_as_it_was_before_the_restore(replaced, tmp_path):
     replaced.add(remembering("geometry"))
     replaced.key("tutor", "geometry")
     replaced.call(revoke_key, "test", replaced.admin.split("_")[1])
-    replaced.call(_bar, "test", pseudonym("erased"))
+    replaced.call(_add_tombstone, "test", pseudonym("erased"))
 
     assert carry(restored, tmp_path / "replaced.db")["consents"] == 2
     assert restored.call(contents) == replaced.call(contents)

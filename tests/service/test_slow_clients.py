@@ -173,3 +173,20 @@ def test_stalled_downloads_block_no_other_key_and_are_cut_off(lessons, impatient
     wait_until(lambda: answered([download]))
     wait_until(lambda: not children(impatient.process.pid))
     assert not until_closed(download).endswith(b"0\r\n\r\n")  # which would mark it as whole
+
+
+def test_stalled_uploads_give_way_to_a_students_backlog(lessons, connect):
+    """Together they fill the students' half of the bytes, and none is over its own share."""
+    stall = b" " * 3_999_000
+    uploads = [
+        connect(lessons.service, head("/events", token(lessons, f"s{number}"), 4_000_000) + stall)
+        for number in range(8)
+    ]
+    backlog, headers = json.dumps({"events": []}).ljust(500_000), bearer(token(lessons, "honest"))
+
+    def send_backlog():
+        assert lessons.service.http.post("/events", content=backlog, headers=headers).is_success
+        return answered(uploads)
+
+    (dropped,) = wait_until(send_backlog)
+    assert dropped.recv(4096).startswith(b"HTTP/1.1 503")

@@ -277,6 +277,7 @@ def test_a_refusal_that_matches_nobody_is_an_error_and_loses_no_other_answer(les
         lessons.decide(student, "p1")
     reply = lessons.service.post("/admin/consents", {"students": {"Ada": False, "bea": False}}, 404)
     assert "Ada (did you mean ada?)" in reply["error"]["message"]
+    assert 'add "force": true' in reply["error"]["message"]
     cli("student", "consent", "cyy", "--refused", env=lessons.deployment.env, fails="match nobody")
     assert set(lessons.table()["student"]) == set(map(lessons.pseudonym, ("ada", "cy")))
 
@@ -362,7 +363,7 @@ def test_an_episode_that_a_token_opened_never_keeps_a_score_out(lessons):
         pseudonyms.episode(student, "real") for student in ("mixed", "browser")
     ]
     assert matching.unmatched == [
-        ("twice", "has several episodes; name one with --episode"),
+        ("twice", "has several episodes; name one with `episode`"),
         ("Mixed", "not in the log; did you mean mixed?"),
     ]
 

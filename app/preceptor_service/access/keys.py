@@ -1,9 +1,8 @@
 """API keys. Only a key's hash is stored; it is random enough that a fast hash is safe."""
 
 import secrets
-from datetime import datetime
 from hashlib import sha256
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel
 from sqlalchemy import Connection, insert, select, update
@@ -23,8 +22,8 @@ class Key(BaseModel):
     role: Role
     tutor: str | None
     label: str | None
-    created_at: datetime
-    expires_at: datetime | None
+    created_at: clock.StoredTime
+    expires_at: clock.StoredTime | None
 
 
 class NewKey(Key):
@@ -46,11 +45,11 @@ def create_key(
     row = {"id": key_id, "role": role, "tutor": tutor, "label": label, "created_at": clock.now()}
     connection.execute(insert(keys).values(**row, digest=digest(key.encode())))
     audit.record(connection, actor, "key create", key=key_id, role=role, tutor=tutor)
-    return NewKey(**_read(connection, key_id).model_dump(), key=key)
+    return NewKey.model_validate({**row, "expires_at": None, "key": key})
 
 
 def revoke_key(connection: Connection, actor: str, key_id: str, grace_minutes: float = 0) -> Key:
-    """The key, and the tokens made with it, stop working now or after the grace."""
+    """End a key and the tokens that it issued, now or after a grace period."""
     audit.begin_change(connection)
     end = clock.now() + round(grace_minutes * 60 * clock.SECOND)
     later = keys.c.expires_at.is_(None) | (keys.c.expires_at > end)
@@ -61,14 +60,14 @@ def revoke_key(connection: Connection, actor: str, key_id: str, grace_minutes: f
     return _read(connection, key_id)
 
 
-def end_graces(connection: Connection, key_ids: list[str]) -> None:
-    """Record that these keys' grace has run out, so that a clock that is set back cannot revive them."""
+def revoke_expired(connection: Connection, key_ids: list[str]) -> None:
+    """Mark keys as revoked once their grace is over, so that a clock that is set back cannot revive them."""
     audit.begin_change(connection)
     connection.execute(update(keys).where(keys.c.id.in_(key_ids)).values(revoked=True))
 
 
 def rotate_key(connection: Connection, actor: str, key_id: str, grace_minutes: float = 0) -> NewKey:
-    """A new key with the same rights, in place of the old."""
+    """Revoke a key, and create another with the same rights."""
     audit.begin_change(connection)
     if (old := _read(connection, key_id)).expires_at:
         raise Conflict(f"key {key_id} was already revoked or rotated; create a new one")
@@ -77,16 +76,11 @@ def rotate_key(connection: Connection, actor: str, key_id: str, grace_minutes: f
 
 
 def list_keys(connection: Connection) -> list[Key]:
-    return [_describe(row) for row in connection.execute(select(keys).order_by(keys.c.created_at)).mappings()]
+    return [Key(**row) for row in connection.execute(select(keys).order_by(keys.c.created_at)).mappings()]
 
 
 def _read(connection: Connection, key_id: str) -> Key:
     if row := connection.execute(select(keys).where(keys.c.id == key_id)).mappings().first():
-        return _describe(row)
+        return Key(**row)
     # The argument is not echoed, in case it is a whole key.
     raise NotFound("there is no key with that id; `preceptor key list` shows them", "id")
-
-
-def _describe(row: Any) -> Key:
-    times = {name: row[name] and clock.to_datetime(row[name]) for name in ("created_at", "expires_at")}
-    return Key.model_validate({**row, **times})

@@ -35,7 +35,7 @@ async def list_keys(_: DeploymentAdmin, database: DatabaseDep) -> list[keys.Key]
 
 @router.post("/admin/keys")
 async def create_key(request: KeyRequest, caller: DeploymentAdmin, database: DatabaseDep) -> keys.NewKey:
-    """The key is shown this once."""
+    """Create a key. It is shown only in this reply."""
     return await database.transact(keys.create_key, caller.actor, request.role, request.tutor, request.label)
 
 

@@ -26,7 +26,7 @@ def issue_token(secret: bytes, holder: Caller) -> str:
 
 @lru_cache(10_000)
 def read_token(secret: bytes, token: bytes) -> Caller:
-    """Only the signature is checked here, so that the result can be cached; the caller checks the time."""
+    """Check a token's signature and return its holder. This is cached, so expiry is checked elsewhere."""
     try:
         claims: dict[str, Any] = jwt.decode(token, secret, ["HS256"], options={"verify_exp": False})
     except jwt.InvalidTokenError:

@@ -1,4 +1,4 @@
-"""A worker's copy of the tutors, live policies, open studies and keys, kept fresh by polling."""
+"""A worker's in-memory copy of the tutors, live policies, open studies and keys."""
 
 import asyncio
 from typing import Any
@@ -34,6 +34,8 @@ class NoPolicy(BundlePolicy):
 
 
 class ConfigCache:
+    """Reloads everything whenever the deployment's revision number has changed."""
+
     pseudonyms: Pseudonyms
 
     def __init__(self, database: Database) -> None:
@@ -48,13 +50,13 @@ class ConfigCache:
         self._refreshing: asyncio.Task[None] | None = None
 
     async def refresh(self) -> None:
-        """Catch up with the database. Callers at the same moment share one query."""
+        """Reload if the database has changed. Concurrent callers share one query."""
         if self._refreshing is None or self._refreshing.done():
             self._refreshing = asyncio.create_task(self._refresh())
         await asyncio.shield(self._refreshing)
 
     async def catch_up(self) -> None:
-        """See all that was committed before this call; a refresh under way may have looked too early."""
+        """Refresh so as to see all earlier commits, which a query that is already running may have missed."""
         if self._refreshing and not self._refreshing.done():
             await self.refresh()
         await self.refresh()
@@ -66,24 +68,26 @@ class ConfigCache:
             self._keys_by_id = {caller.key_id: caller for caller in self._keys.values()}
 
     async def preload(self) -> None:
+        """Load each live policy, so that no decision waits for one."""
         for tutor in list(self.tutors):
             await self.policy(tutor, self.version_for(tutor))
 
-    async def end_graces(self) -> None:
-        """Revoke for good the keys whose grace has run out."""
+    async def revoke_expired_keys(self) -> None:
+        """Revoke for good the keys whose grace period is over."""
         now = clock.now()
         if due := [key.key_id for key in self._keys.values() if key.expires_at and key.expires_at <= now]:
-            await self._database.with_timeout(keys.end_graces, due, atomic=True)
+            await self._database.with_timeout(keys.revoke_expired, due, atomic=True)
 
     async def authenticate(self, credential: bytes) -> Caller:
+        """Return the holder of a key or token, or raise `Unauthorized`."""
         if not self.caller(credential):
-            await self.catch_up()  # it may be a moment old
+            await self.catch_up()  # the key may be newer than this cache
         if caller := self.caller(credential):
             return caller
         raise Unauthorized("the key or token is not valid")
 
     def caller(self, credential: bytes) -> Caller | None:
-        """None for a key that this worker has not heard of."""
+        """Authenticate from the cache alone. Return None for a key that it does not have."""
         if credential.count(b".") != 2:
             caller = self._keys.get(keys.digest(credential))
         else:
@@ -96,7 +100,7 @@ class ConfigCache:
         return caller
 
     def version_for(self, tutor: str, own: str | None = None) -> str:
-        """An episode keeps its own version unless that was rolled back; otherwise the live one, if any."""
+        """Return an episode's `own` version unless that was rolled back, or else the live one, or else ""."""
         releases = self._releases.get(tutor)
         if own and not (releases and own in releases.withdrawn):
             return own
@@ -117,6 +121,7 @@ class ConfigCache:
 
 
 def _read(connection: Connection, known: int) -> Any:
+    """Read the whole configuration, or return None if its revision is still the `known` one."""
     revision = connection.execute(select(schema.deployment.c.revision)).scalar_one()
     if revision == known:
         return None

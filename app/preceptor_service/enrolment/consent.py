@@ -1,14 +1,21 @@
-"""Consent governs the use of a student's data, never whether they are served."""
+"""Records consent, which decides whether a student's data is used, and never whether they are served."""
 
 from collections.abc import Collection, Mapping
 
 from sqlalchemy import Connection, delete, insert, select, union
 
 from preceptor.core.errors import NotFound, some
+from preceptor.core.options import option
 from preceptor_service import clock
 from preceptor_service.access.pseudonyms import Pseudonyms
 from preceptor_service.enrolment.store import read_studies
-from preceptor_service.enrolment.student_ids import on_record, refuse_rounded, spellings, strangers, with_hint
+from preceptor_service.enrolment.student_ids import (
+    on_record,
+    refuse_rounded,
+    spellings,
+    unmatched_ids,
+    with_suggestion,
+)
 from preceptor_service.storage import audit
 from preceptor_service.storage.schema import assignments, consents, erasures
 
@@ -26,16 +33,16 @@ def record_consent(connection: Connection, actor: str, answers: Mapping[str, boo
         audit.record(connection, actor, "student consent", given=given, refused=len(answers) - given)
 
 
-def take_answers(connection: Connection, actor: str, answers: Mapping[str, bool]) -> dict[str, str | None]:
-    """Record answers that a person typed, and return the ids among them that match nobody, as `strangers`."""
+def submit_consent(connection: Connection, actor: str, answers: Mapping[str, bool]) -> dict[str, str | None]:
+    """Record answers that a person typed, and return `unmatched_ids` of their students."""
     record_consent(connection, actor, answers)
-    unknown = strangers(connection, answers)
+    unknown = unmatched_ids(connection, answers)
     _refuse_for_other_spellings(connection, [name for name in unknown if not answers[name]])
     return unknown
 
 
 def _refuse_for_other_spellings(connection: Connection, students: Collection[str]) -> None:
-    """Nothing shows yet how the frontend spells these ids, so a refusal covers each unclaimed spelling."""
+    """Extend refusals to the unused spellings of their ids, since the frontend may yet send any of them."""
     others = {other for student in students for other in spellings(student)}
     others -= on_record(connection, others) | on_record(connection, others, [consents])
     pseudonyms = Pseudonyms.read(connection)
@@ -45,25 +52,25 @@ def _refuse_for_other_spellings(connection: Connection, students: Collection[str
 
 def require_matched_refusals(answers: Mapping[str, bool], unknown: Mapping[str, str | None]) -> None:
     """Raise for a refusal that protects nobody. Call it after the commit, so that no answer is lost."""
-    if missed := [with_hint(name, known) for name, known in unknown.items() if not answers[name]]:
+    if missed := [with_suggestion(name, known) for name, known in unknown.items() if not answers[name]]:
         raise NotFound(
             f"these refusals match nobody in any log or roster: {some(missed, 20)}. Every answer was "
             "recorded, but a student whose id is misspelt is still exported. Send their refusal again "
-            'under the right id; for one who has yet to start, add --force ("force": true in the API)',
+            f"under the right id; for one who has yet to start, add {option('force', True)}",
             "students",
         )
 
 
 def refused(connection: Connection) -> set[str]:
-    """Those who said no, and those who were erased."""
+    """Return the students who refused consent or were erased."""
     declined = select(consents.c.student).where(~consents.c.given)
     return set(connection.scalars(union(declined, select(erasures.c.student))))
 
 
 def withheld(connection: Connection, tutor: str) -> set[str]:
-    """The students left out of a tutor's exports: also those who have not said yes to a study that asks."""
+    """Return the students whom exports leave out: the `refused`, and those who owe a study an answer."""
     asking = [study.name for study in read_studies(connection, tutor) if study.consent == "required"]
-    silent = select(assignments.c.student).where(
+    unanswered = select(assignments.c.student).where(
         assignments.c.study.in_(asking), assignments.c.student.not_in(select(consents.c.student))
     )
-    return refused(connection) | set(connection.scalars(silent))
+    return refused(connection) | set(connection.scalars(unanswered))

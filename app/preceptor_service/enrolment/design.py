@@ -26,6 +26,8 @@ class Design(Strict, frozen=True):
 
 
 class Study(Design):
+    """A design with the secret seed of its randomisation."""
+
     seed: str
 
     def stratum(self, pretest: float | None) -> str:
@@ -34,10 +36,10 @@ class Study(Design):
         return "no pretest" if pretest is None else f"pretest {bisect_right(sorted(self.cuts), pretest) + 1}"
 
     def condition(self, stratum: str, slot: int) -> str:
-        """Each block of a stratum holds every condition once, in an order drawn from the seed."""
+        """Return a slot's condition. Each permuted block of a stratum holds every condition once."""
         block, place = divmod(slot, len(self.conditions))
-        return sorted(self.conditions, key=lambda name: self.draw(stratum, block, name))[place]
+        return sorted(self.conditions, key=lambda name: self.random_key(stratum, block, name))[place]
 
-    def draw(self, *subject: object) -> bytes:
-        """A random sort key that no library's upgrade can change."""
+    def random_key(self, *subject: object) -> bytes:
+        """Return a pseudorandom sort key. It is a keyed hash, so no library's upgrade can change it."""
         return blake2b(repr(subject).encode(), key=self.seed.encode()).digest()

@@ -1,4 +1,8 @@
-"""Stratified block randomisation. A student's condition, once written, never changes."""
+"""Stratified permuted-block randomisation of students or whole classes.
+
+Each new unit takes the next slot of its stratum, and `Study.condition` maps the slot to a condition. An
+assignment, once written, never changes.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -15,6 +19,8 @@ from preceptor_service.storage.schema import assignments, studies
 
 
 class Newcomer(NamedTuple):
+    """A student who is to be assigned, with what is known of them."""
+
     student: str  # a pseudonym
     cohort: str | None
     pretest: float | None
@@ -22,7 +28,10 @@ class Newcomer(NamedTuple):
 
 
 def enrol(connection: Connection, name: str, newcomers: Sequence[Newcomer]) -> dict[str, str | None]:
-    """Each student's condition; none for those who refused, lack a class in a class study, or come late."""
+    """Assign the newcomers who have no condition yet, and return each student's condition.
+
+    Nobody gets one who refused consent, has no class in a study of classes, or comes after the study closed.
+    """
     # Writing the study's row locks it, so that replicas draw slots one at a time.
     still_open = studies.c.name == name, studies.c.closed_at.is_(None)
     if not connection.execute(update(studies).where(*still_open).values(closed_at=None)).rowcount:
@@ -32,10 +41,7 @@ def enrol(connection: Connection, name: str, newcomers: Sequence[Newcomer]) -> d
     query = select(assignments).where(own, assignments.c.student.in_(wanted))
     known = {row.student: row for row in connection.execute(query)}
     conditions = {student: row.condition for student, row in known.items()}
-    if again := [
-        one for one in newcomers if one.student in conditions and (one.cohort or one.pretest is not None)
-    ]:
-        _fill_in(connection, name, again)
+    _backfill(connection, name, [newcomer for newcomer in newcomers if newcomer.student in known])
     settled = refused(connection) | conditions.keys()
     waiting = {newcomer.student: newcomer for newcomer in newcomers if newcomer.student not in settled}
 
@@ -49,11 +55,11 @@ def enrol(connection: Connection, name: str, newcomers: Sequence[Newcomer]) -> d
             own, assignments.c.stratum == "class"
         )
         placed = {cohort: ("class", slot) for cohort, slot in connection.execute(classes.distinct())}
-        waiting = _in_one_spelling(waiting, placed)
+        waiting = _merge_class_spellings(waiting, placed)
     else:
         for one in waiting.values():
-            if twin := next(filter(None, map(known.get, one.spellings)), None):
-                placed[_unit(study, one)] = twin.stratum, twin.slot
+            if same_student := next(filter(None, map(known.get, one.spellings)), None):
+                placed[_unit(study, one)] = same_student.stratum, same_student.slot
 
     rows: list[dict[str, Any]] = []
     for unit, members in _units(study, list(waiting.values())):
@@ -63,32 +69,27 @@ def enrol(connection: Connection, name: str, newcomers: Sequence[Newcomer]) -> d
             placed[unit] = stratum, last[stratum]
         stratum, slot = placed[unit]
         place = {"stratum": stratum, "slot": slot, "condition": study.condition(stratum, slot)}
-        rows += [_facts(member) | place for member in members]
+        rows += [_columns(member) | place for member in members]
     # Those with no class are noted too: the study's rule of consent covers them, and its counts show them.
     if study.unit == "class":
         outside = {"stratum": "outside", "slot": 0, "condition": None}
-        rows += [_facts(one) | outside for one in waiting.values() if one.cohort is None]
+        rows += [_columns(one) | outside for one in waiting.values() if one.cohort is None]
     if rows:
         connection.execute(insert(assignments).values(study=name, at=clock.now()), rows)
     return conditions | {row["student"]: row["condition"] for row in rows}
 
 
-def _fill_in(connection: Connection, name: str, newcomers: list[Newcomer]) -> None:
-    """A roster may come after a student's first decision. It adds what was unknown, and moves no one."""
-    known = {
-        fact: func.coalesce(assignments.c[fact], bindparam(f"new_{fact}", type_=assignments.c[fact].type))
-        for fact in ("cohort", "pretest")
-    }
-    theirs = update(assignments).where(
-        assignments.c.study == name, assignments.c.student == bindparam("new_student")
-    )
-    connection.execute(
-        theirs.values(known), [{f"new_{k}": v for k, v in _facts(one).items()} for one in newcomers]
-    )
+def _backfill(connection: Connection, name: str, newcomers: list[Newcomer]) -> None:
+    """Add a missing cohort or pretest to existing assignments, as when a roster comes after a lesson."""
+    for column in (assignments.c.cohort, assignments.c.pretest):
+        given = [{"who": one.student, "value": getattr(one, column.name)} for one in newcomers]
+        if given := [row for row in given if row["value"] is not None]:
+            own = assignments.c.study == name, assignments.c.student == bindparam("who"), column.is_(None)
+            connection.execute(update(assignments).where(*own).values({column: bindparam("value")}), given)
 
 
-def _in_one_spelling(waiting: dict[str, Newcomer], classes: Iterable[str]) -> dict[str, Newcomer]:
-    """A class keeps its first spelling, or 7a and 7A would be randomised apart."""
+def _merge_class_spellings(waiting: dict[str, Newcomer], classes: Iterable[str]) -> dict[str, Newcomer]:
+    """Give each class its first spelling, so that 7a and 7A are randomised as one."""
     spelling = {name.lower(): name for name in classes} | {name: name for name in classes}
     return {
         student: one._replace(
@@ -100,14 +101,14 @@ def _in_one_spelling(waiting: dict[str, Newcomer], classes: Iterable[str]) -> di
 
 
 def _unit(study: Study, newcomer: Newcomer) -> str:
-    """What is randomised: a class, or a student in every letter case. Empty if a class is lacking."""
+    """Return the unit of randomisation: the class ("" if unknown), or the student in any letter case."""
     if study.unit == "class":
         return newcomer.cohort or ""
     return newcomer.spellings[0] if newcomer.spellings else newcomer.student
 
 
 def _units(study: Study, newcomers: list[Newcomer]) -> list[tuple[str, list[Newcomer]]]:
-    """Students or classes in order of pretest, so that each block of a roster holds near equals."""
+    """Group newcomers by unit, in order of pretest, so that each block of a roster holds near equals."""
     units = defaultdict(list)
     for newcomer in newcomers:
         if unit := _unit(study, newcomer):
@@ -115,10 +116,10 @@ def _units(study: Study, newcomers: list[Newcomer]) -> list[tuple[str, list[Newc
 
     def rank(unit: str) -> tuple[float, bytes]:
         pretests = [member.pretest for member in units[unit] if member.pretest is not None]
-        return fmean(pretests or [-1]), study.draw(unit)
+        return fmean(pretests or [-1]), study.random_key(unit)
 
     return [(unit, units[unit]) for unit in sorted(units, key=rank)]
 
 
-def _facts(newcomer: Newcomer) -> dict[str, Any]:
+def _columns(newcomer: Newcomer) -> dict[str, Any]:
     return {"student": newcomer.student, "cohort": newcomer.cohort, "pretest": newcomer.pretest}

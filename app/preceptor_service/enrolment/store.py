@@ -19,6 +19,6 @@ def read_study(connection: Connection, name: str) -> Study:
 
 
 def open_studies(connection: Connection) -> dict[str, Study]:
-    """By tutor."""
+    """Return each tutor's open study."""
     designs = connection.scalars(select(studies.c.design).where(studies.c.closed_at.is_(None)))
     return {study.tutor: study for study in map(Study.model_validate, designs)}

@@ -1,7 +1,8 @@
 """Guards against a student id that a person or a spreadsheet has changed."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from itertools import product
 
 from sqlalchemy import Connection, Table, select
 
@@ -10,8 +11,8 @@ from preceptor.core.tables.spelling import ROUNDED_ID, ROUNDED_ID_REASON
 from preceptor_service.access.pseudonyms import Pseudonyms
 from preceptor_service.storage.schema import assignments, erasures, events
 
-IDS_A_QUERY = 5000  # well under either database's limit on parameters
-TRACES = (events, assignments, erasures)
+IDS_PER_QUERY = 5000  # well under either database's limit on parameters
+STUDENT_TABLES = (events, assignments, erasures)
 
 
 def refuse_rounded(students: Iterable[str], field: str = "student") -> None:
@@ -22,7 +23,7 @@ def refuse_rounded(students: Iterable[str], field: str = "student") -> None:
 
 
 def spellings(student: str) -> list[str]:
-    """An id in the usual letter cases, with lower case first, and without the .0 that pandas adds.
+    """Return an id in the usual letter cases, lower case first, and without the .0 that pandas adds.
 
     Ids are stored only as hashes, so another spelling can be found only by trying it.
     """
@@ -30,22 +31,28 @@ def spellings(student: str) -> list[str]:
     return list(dict.fromkeys([student.lower(), student.upper(), student.capitalize(), student.title()]))
 
 
-def on_record(
-    connection: Connection, students: Collection[str], tables: Iterable[Table] = TRACES
+def stored_pseudonyms(
+    connection: Connection, pseudonyms: Sequence[str], tables: Iterable[Table] = STUDENT_TABLES
 ) -> set[str]:
-    """Those of these ids that the tables hold: by default, whoever was logged, assigned or erased."""
-    pseudonyms = Pseudonyms.read(connection)
-    names = {pseudonyms.student(student): student for student in students}
-    wanted, found = list(names), set()
-    for table in tables:
-        for start in range(0, len(wanted), IDS_A_QUERY):
-            query = select(table.c.student).where(table.c.student.in_(wanted[start : start + IDS_A_QUERY]))
-            found |= {names[pseudonym] for pseudonym in connection.scalars(query.distinct())}
+    """Return those of the pseudonyms that the tables hold: by default, the logged, assigned or erased."""
+    found: set[str] = set()
+    for table, start in product(tables, range(0, len(pseudonyms), IDS_PER_QUERY)):
+        wanted = table.c.student.in_(pseudonyms[start : start + IDS_PER_QUERY])
+        found.update(connection.scalars(select(table.c.student).where(wanted).distinct()))
     return found
 
 
-def strangers(connection: Connection, students: Collection[str]) -> dict[str, str | None]:
-    """The ids that match nobody, each with a spelling that does match, if there is one."""
+def on_record(
+    connection: Connection, students: Iterable[str], tables: Iterable[Table] = STUDENT_TABLES
+) -> set[str]:
+    """Return those of a frontend's ids whose pseudonyms the tables hold."""
+    pseudonyms = Pseudonyms.read(connection)
+    ids = {pseudonyms.student(student): student for student in students}
+    return {ids[pseudonym] for pseudonym in stored_pseudonyms(connection, list(ids), tables)}
+
+
+def unmatched_ids(connection: Connection, students: Collection[str]) -> dict[str, str | None]:
+    """Map each id that matches nobody to another spelling of it that does, or to None."""
     known = on_record(connection, students)
     others = {student: spellings(student) for student in students if student not in known}
     known = on_record(connection, {other for own in others.values() for other in own})
@@ -54,5 +61,5 @@ def strangers(connection: Connection, students: Collection[str]) -> dict[str, st
     }
 
 
-def with_hint(student: str, known: str | None) -> str:
+def with_suggestion(student: str, known: str | None) -> str:
     return f"{student} (did you mean {known}?)" if known else student

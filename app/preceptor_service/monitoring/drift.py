@@ -13,7 +13,7 @@ FEWEST_DECISIONS, FEWEST_STUDENTS = 200, 30
 
 
 async def feature_drift(config: ConfigCache, database: Database, name: str) -> dict[str, float]:
-    """For each input of the tutor's live policy; nothing for a fixed rule, or with too few decisions."""
+    """Return the drift of each of the live policy's inputs; none for a rule, or with too few decisions."""
     policy = await config.policy(name, config.version_for(name))
     if policy.profile is None:
         return {}
@@ -27,7 +27,7 @@ async def feature_drift(config: ConfigCache, database: Database, name: str) -> d
 
 
 def _recent_features(connection: Connection, tutor: str) -> list[tuple[str, bytes | None]]:
-    """Of decisions that left a choice, as the training profile is."""
+    """Read the latest decisions that had several allowed actions, as those in the training profile did."""
     query = select(events.c.student, events.c.features, events.c.allowed).where(
         events.c.tutor == tutor, events.c.kind == "decision"
     )

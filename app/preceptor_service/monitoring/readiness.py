@@ -1,4 +1,4 @@
-"""Whether the log can be written. The only sure test is to write to it."""
+"""Checks that the log can be written, by writing to it: a full or read-only database still answers reads."""
 
 import asyncio
 import os
@@ -23,16 +23,11 @@ class Outages:
         self.suspected = False  # there was a failure, and no probe has passed since
         self._logged: TTLCache[str, bool] = TTLCache(100, 60)
 
-    def note(self, cause: str) -> None:
+    def record(self, cause: str) -> None:
         self.suspected = True
         if cause not in self._logged:
             self._logged[cause] = True
             structlog.get_logger().error("the database failed", cause=cause)
-
-    def end(self) -> None:
-        if self.suspected:
-            structlog.get_logger().info("the database takes writes again")
-        self.suspected = False
 
 
 class Readiness:
@@ -50,18 +45,18 @@ class Readiness:
     async def _probe(self) -> None:
         await asyncio.sleep(max(0, self._next_probe - time.monotonic()))
         suspected = self._outages.suspected
+        count, size = LARGE_PROBE if suspected else (1, 0)
         try:
-            await self._database.with_timeout(
-                _insert_and_delete, *(LARGE_PROBE if suspected else (1, 0)), atomic=True
-            )
+            await self._database.with_timeout(_insert_and_delete, count, size, atomic=True)
         finally:
             self._next_probe = time.monotonic() + PAUSE
         if suspected:
-            self._outages.end()
+            self._outages.suspected = False
+            structlog.get_logger().info("the database takes writes again")
 
 
 def _insert_and_delete(connection: Connection, count: int, size: int) -> None:
-    """No other transaction ever sees these rows, but the commit has to reach the disk."""
+    """Insert rows and delete them. No other transaction sees them, but the commit has to reach the disk."""
     student = f"probe-{os.urandom(8).hex()}"
     shared = {"tutor": "", "student": student, "episode": "", "kind": "probe", "at": 0, "received_at": 0}
     rows = [

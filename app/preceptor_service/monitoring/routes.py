@@ -1,15 +1,15 @@
 """Health checks and metrics."""
 
 from contextlib import suppress
+from types import SimpleNamespace
 from typing import Annotated
 
 from fastapi import APIRouter, Request
 from fastapi.responses import PlainTextResponse
 from fastapi.routing import iter_route_contexts
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.metrics_core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
-from prometheus_client.registry import Collector
 from pydantic import BaseModel
 
 from preceptor.core.errors import Unavailable
@@ -29,25 +29,15 @@ class Health(BaseModel):
     status: str = "ok"
 
 
-class Gauges(Collector):
-    """Values that are measured at the scrape, and so belong in no worker's files."""
-
-    def __init__(self, gauges: list[GaugeMetricFamily]) -> None:
-        self._gauges = gauges
-
-    def collect(self) -> list[GaugeMetricFamily]:
-        return self._gauges
-
-
 @router.get("/healthz")
 async def alive() -> Health:
-    """The process answers."""
+    """Check that the process answers."""
     return Health()
 
 
 @router.get("/readyz")
 async def ready(readiness: ReadinessDep) -> Health:
-    """The log can be written. Redis is not needed to serve."""
+    """Check that the log can be written. Redis is not needed to serve."""
     await readiness.check()
     return Health()
 
@@ -61,12 +51,9 @@ async def metrics(
     redis: RedisDep,
     request: Request,
 ) -> PlainTextResponse:
-    """In Prometheus's text format, summed over this server's workers."""
-    drift = GaugeMetricFamily(
-        "preceptor_feature_drift",
-        "Distance of recent features from training, 0 to 1",
-        labels=["tutor", "feature"],
-    )
+    """Return the metrics in Prometheus's text format, summed over this server's workers."""
+    description = "Distance of recent features from training, 0 to 1"
+    drift = GaugeMetricFamily("preceptor_feature_drift", description, labels=["tutor", "feature"])
     database_up = False
     with suppress(Unavailable):
         await readiness.check()
@@ -77,12 +64,11 @@ async def metrics(
                 drift.add_metric([tutor, feature], distance)
     gauges = [drift, GaugeMetricFamily("preceptor_database_up", "Whether it takes writes", database_up)]
     if redis.is_configured:
-        gauges.append(
-            GaugeMetricFamily("preceptor_redis_up", "Whether it takes writes", bool(await redis.call(*PROBE)))
-        )
+        redis_up = bool(await redis.call(*PROBE))
+        gauges.append(GaugeMetricFamily("preceptor_redis_up", "Whether it takes writes", redis_up))
     live = {name: (config.version_for(name), tutor.actions) for name, tutor in config.tutors.items()}
     start_at_zero(filter(None, (route.path for route in iter_route_contexts(request.app.routes))), live)
-    registry = CollectorRegistry()
-    MultiProcessCollector(registry)
-    registry.register(Gauges(gauges))
-    return PlainTextResponse(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+    # The gauges are measured at the scrape, so they are kept out of the workers' files.
+    families = [*MultiProcessCollector(None).collect(), *gauges]
+    collector = SimpleNamespace(collect=lambda: families)
+    return PlainTextResponse(generate_latest(collector), media_type=CONTENT_TYPE_LATEST)

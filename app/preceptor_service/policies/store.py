@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from datetime import datetime
 from typing import Literal
 
 from pydantic import BaseModel
@@ -16,34 +15,42 @@ from preceptor_service.storage import audit
 from preceptor_service.storage.schema import policies, policy_files, releases
 from preceptor_service.tutors.store import add_tutor, read_tutor, read_tutors
 
+Status = Literal["live", "replaced", "rolled back", "stored"]
+
 
 @dataclass
 class Releases:
-    """One tutor's promotions that still stand, oldest first, and the versions that were rolled back."""
+    """One tutor's promoted versions, oldest first, and apart from them those that were rolled back."""
 
-    standing: list[str] = field(default_factory=list)
+    promoted: list[str] = field(default_factory=list)
     withdrawn: set[str] = field(default_factory=set)
 
     @property
     def live(self) -> str | None:
-        return self.standing[-1] if self.standing else None
+        return self.promoted[-1] if self.promoted else None
+
+    def status(self, version: str) -> Status:
+        if version in self.promoted:
+            return "live" if version == self.live else "replaced"
+        return "rolled back" if version in self.withdrawn else "stored"
 
 
 class PolicyListing(BaseModel):
     tutor: str
     version: str
     algorithm: str
-    status: Literal["live", "replaced", "rolled back", "stored"]
-    added_at: datetime
+    status: Status
+    added_at: clock.StoredTime
 
 
 def read_releases(connection: Connection) -> defaultdict[str, Releases]:
+    """Replay every tutor's promotions and rollbacks."""
     by_tutor: defaultdict[str, Releases] = defaultdict(Releases)
     for row in connection.execute(select(releases).order_by(releases.c.id)):
         history = by_tutor[row.tutor]
-        history.standing = [version for version in history.standing if version != row.version]
+        history.promoted = [version for version in history.promoted if version != row.version]
         if row.promoted:
-            history.standing.append(row.version)
+            history.promoted.append(row.version)
             history.withdrawn.discard(row.version)
         else:
             history.withdrawn.add(row.version)
@@ -57,12 +64,14 @@ def read_bundle(connection: Connection, version: str) -> Bundle:
     raise NotFound(f"there is no policy {version}", "version")
 
 
-def check_serves(connection: Connection, tutor: str, version: str) -> None:
+def check_compatible(connection: Connection, tutor: str, version: str) -> None:
+    """Raise unless the stored version loads and can serve the tutor as it is registered."""
     definition = read_tutor(connection, tutor).definition
     BundlePolicy(read_bundle(connection, version), definition)
 
 
 def add_policy(connection: Connection, actor: str, bundle: Bundle, *, live: bool = False) -> str:
+    """Store a bundle, register any of its tutors that are new, and return its version."""
     for tutor in bundle.tutors:
         BundlePolicy(bundle, tutor)  # the graph is checked and tried before any lock is taken
     audit.begin_change(connection)
@@ -87,8 +96,8 @@ def add_policy(connection: Connection, actor: str, bundle: Bundle, *, live: bool
 
 
 def promote(connection: Connection, actor: str, tutor: str, version: str) -> str:
-    """New episodes get `version`; those under way stay where they are."""
-    check_serves(connection, tutor, version)
+    """Make a version live for new episodes. Those under way keep their own."""
+    check_compatible(connection, tutor, version)
     audit.begin_change(connection)
     _make_live(connection, actor, tutor, version)
     return version
@@ -110,11 +119,11 @@ def roll_back(connection: Connection, actor: str, tutor: str, version: str | Non
     if version and not any(listing.version == version for listing in list_policies(connection, tutor)):
         raise NotFound(f"tutor {tutor} has no policy {version}", "version")
     version = version or history.live
-    remaining = [standing for standing in history.standing if standing != version]
+    remaining = [other for other in history.promoted if other != version]
     if not remaining:
         raise Conflict(f"tutor {tutor} has no earlier policy to go back to; promote another first")
     if version not in history.withdrawn:
-        check_serves(connection, tutor, remaining[-1])
+        check_compatible(connection, tutor, remaining[-1])
         connection.execute(
             insert(releases).values(tutor=tutor, version=version, promoted=False, at=clock.now())
         )
@@ -123,14 +132,10 @@ def roll_back(connection: Connection, actor: str, tutor: str, version: str | Non
 
 
 def list_policies(connection: Connection, tutor: str | None = None) -> list[PolicyListing]:
-    by_tutor, listings = read_releases(connection), []
-    for row in connection.execute(select(policies).order_by(policies.c.added_at)):
-        for name in [name for name in row.tutors if tutor in (None, name)]:
-            history = by_tutor[name]
-            statuses = dict.fromkeys(history.standing, "replaced") | dict.fromkeys(
-                history.withdrawn, "rolled back"
-            )
-            status = "live" if row.version == history.live else statuses.get(row.version, "stored")
-            facts = {"tutor": name, "status": status, "added_at": clock.to_datetime(row.added_at)}
-            listings.append(PolicyListing.model_validate({**row._mapping, **facts}))
-    return listings
+    by_tutor = read_releases(connection)
+    return [
+        PolicyListing(**row, tutor=name, status=by_tutor[name].status(row["version"]))
+        for row in connection.execute(select(policies).order_by(policies.c.added_at)).mappings()
+        for name in row["tutors"]
+        if tutor in (None, name)
+    ]

@@ -1,4 +1,4 @@
-"""What a tutor has served lately. Totals come from the log's index alone, and shares from a sample."""
+"""Summarises what a tutor has served lately. Totals come from an index, and shares from a sample."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -27,27 +27,30 @@ class Period:
 
 
 def recent_activity(connection: Connection, tutor: str) -> tuple[int, list[Period]]:
-    """The length of a period, and the latest ones in which anything was shown, newest first."""
-    if not (latest := _edges(connection, tutor, func.max)):
+    """Return the length of a period, and the latest ones in which anything was shown, newest first."""
+    if not (latest := _extreme_times(connection, tutor, func.max)):
         return DAY, []
-    span = max(latest) - min(_edges(connection, tutor, func.min))
+    span = max(latest) - min(_extreme_times(connection, tutor, func.min))
     length = next((length for length in (MINUTE, HOUR) if span < (PERIODS - 1) * length), DAY)
     periods: list[Period] = []
     while latest and len(periods) < PERIODS:
         start = max(latest) // length * length
         periods.append(_period(connection, tutor, start, length))
-        latest = _edges(connection, tutor, func.max, events.c.received_at < start)
+        latest = _extreme_times(connection, tutor, func.max, events.c.received_at < start)
     return length, periods
 
 
-def _edges(connection: Connection, tutor: str, edge: Any, *conditions: ColumnElement[bool]) -> list[int]:
-    """A query for each kind, since only then is it one step into the index."""
-    moment = select(edge(events.c.received_at)).where(events.c.tutor == tutor, *conditions)
-    edges = select(*(moment.where(events.c.kind == kind).scalar_subquery() for kind in KINDS))
-    return [moment for moment in connection.execute(edges).one() if moment is not None]
+def _extreme_times(
+    connection: Connection, tutor: str, extreme: Any, *conditions: ColumnElement[bool]
+) -> list[int]:
+    """Return each kind's earliest or latest time. A subquery for each kind is one look-up in the index."""
+    moment = select(extreme(events.c.received_at)).where(events.c.tutor == tutor, *conditions)
+    times = select(*(moment.where(events.c.kind == kind).scalar_subquery() for kind in KINDS))
+    return [moment for moment in connection.execute(times).one() if moment is not None]
 
 
 def _period(connection: Connection, tutor: str, start: int, length: int) -> Period:
+    """Count one period's decisions, choices and fallbacks."""
     period, received = Period(start), events.c.received_at
     facts = events.c.level, events.c.action, events.c.allowed, events.c.chosen_by
     for kind in KINDS:
@@ -57,7 +60,7 @@ def _period(connection: Connection, tutor: str, start: int, length: int) -> Peri
             continue
         tally = select(*facts, func.count()).group_by(*facts)
         if total > SAMPLE:
-            # Microseconds are as good as dice. The stride ends in 1, in case a coarse clock ends in zeros.
+            # Sample by the time's last digits. The stride ends in 1, in case a coarse clock ends in 0.
             stride = total // SAMPLE // 10 * 10 + 11 if total > 10 * SAMPLE else 3
             drawn = select(received).where(*within, received % stride == 0).correlate(None)
             within, period.sampled = [*own, received.in_(drawn)], True

@@ -16,7 +16,7 @@ from preceptor_service.config.dependencies import ConfigDep
 from preceptor_service.enrolment.store import read_studies
 from preceptor_service.monitoring import drift
 from preceptor_service.policies.store import list_policies
-from preceptor_service.status import activity, evidence
+from preceptor_service.status import activity, policy_results
 from preceptor_service.studies.progress import progress
 from preceptor_service.web.dependencies import DatabaseDep, Monitor
 
@@ -45,7 +45,7 @@ READING = asyncio.Lock()
 templates = Environment(
     loader=FileSystemLoader(FOLDER), autoescape=True, undefined=StrictUndefined, trim_blocks=True
 )
-templates.filters["figure"] = evidence.figure
+templates.filters["figure"] = policy_results.figure
 templates.filters["moment"] = lambda at, form="%Y-%m-%d %H:%M": clock.to_datetime(at).strftime(form)
 PAGE = templates.get_template("page.html")
 
@@ -73,8 +73,8 @@ def _read(connection: Connection, tutor: str) -> dict[str, Any]:
     return {
         "live": live,
         "earlier": [listing for listing in reversed(policies) if listing is not live],
-        "results": evidence.training_results(connection, tutor, live.version) if live else [],
-        "retrainings": evidence.latest_retrainings(connection, tutor),
+        "results": policy_results.training_results(connection, tutor, live.version) if live else [],
+        "retrainings": policy_results.latest_retrainings(connection, tutor),
         "unit": PERIODS[length],
         "periods": periods,
         "studies": [progress(connection, study.name) for study in studies],

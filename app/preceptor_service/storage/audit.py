@@ -1,6 +1,5 @@
-"""Administrative changes: taken one at a time, announced to the workers, and recorded."""
+"""Serialises administrative changes, announces them to the workers, and keeps their audit trail."""
 
-from datetime import datetime
 from typing import Any
 
 from pydantic import BaseModel
@@ -14,7 +13,7 @@ POLL_SECONDS = 0.5  # how often a worker looks for changes
 
 class AuditRecord(BaseModel):
     id: int
-    at: datetime
+    at: clock.StoredTime
     actor: str
     action: str
     detail: dict[str, Any]
@@ -30,6 +29,6 @@ def record(connection: Connection, actor: str, action: str, **detail: Any) -> No
 
 
 def read_audit(connection: Connection, limit: int) -> list[AuditRecord]:
-    """The latest records, oldest first."""
+    """Return the latest records, oldest first."""
     rows = connection.execute(select(audit).order_by(audit.c.id.desc()).limit(limit)).mappings()
-    return [AuditRecord.model_validate({**row, "at": clock.to_datetime(row["at"])}) for row in rows][::-1]
+    return [AuditRecord(**row) for row in rows][::-1]

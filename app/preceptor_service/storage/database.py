@@ -20,7 +20,7 @@ NO_ANSWER = "it did not answer in time"
 
 
 class DatabaseFailed(Unavailable):
-    """Callers over HTTP are not told the cause, which may name hosts and accounts."""
+    """An outage. Callers over HTTP are not told its cause, which may name hosts and accounts."""
 
     def __init__(self, cause: str) -> None:
         super().__init__("the database is unavailable")
@@ -28,6 +28,8 @@ class DatabaseFailed(Unavailable):
 
 
 class Database:
+    """Runs functions of a connection as transactions, and turns an outage into `DatabaseFailed`."""
+
     def __init__(self, url: str, timeout: float, on_failure: Callable[[str], None] = lambda _: None) -> None:
         self.url, self.timeout, self._on_failure = url, timeout, on_failure
         self.is_postgres = not url.startswith("sqlite")
@@ -35,11 +37,11 @@ class Database:
         self.time_limits = postgres.time_limits(0.8 * timeout, 0.9 * timeout)
         # There are two pools, so that long work cannot take the connections that decisions need.
         if self.is_postgres:
-            self._patient = postgres.create_engine(url, postgres.time_limits(LOCK_SECONDS))
-            self._prompt = postgres.create_engine(url, self.time_limits)
+            self._long_pool = postgres.create_engine(url, postgres.time_limits(LOCK_SECONDS))
+            self._short_pool = postgres.create_engine(url, self.time_limits)
         else:
-            self._patient = sqlite.create_engine(url, LOCK_SECONDS)
-            self._prompt = sqlite.create_engine(url, 0.8 * timeout)
+            self._long_pool = sqlite.create_engine(url, LOCK_SECONDS)
+            self._short_pool = sqlite.create_engine(url, 0.8 * timeout)
         self._running: set[asyncio.Task[Any]] = set()
 
     async def transact(
@@ -49,7 +51,7 @@ class Database:
         **kwargs: Arguments.kwargs,
     ) -> Result:
         """Run `work` as one transaction, however long it takes."""
-        async with self._transaction(self._patient, atomic=True) as connection:
+        async with self._transaction(self._long_pool, atomic=True) as connection:
             return await connection.run_sync(work, *args, **kwargs)
 
     async def with_timeout(self, work: Callable[..., Result], *args: Any, atomic: bool = False) -> Result:
@@ -57,7 +59,7 @@ class Database:
         deadline = asyncio.get_running_loop().time() + self.timeout
 
         async def run() -> Result:
-            async with self._transaction(self._prompt, atomic, deadline) as connection:
+            async with self._transaction(self._short_pool, atomic, deadline) as connection:
                 return await connection.run_sync(work, *args)
 
         # A late task is left to end by itself, so a connection that was slow to open serves the next caller.
@@ -77,7 +79,7 @@ class Database:
     async def _transaction(
         self, engine: AsyncEngine, atomic: bool, deadline: float | None = None
     ) -> AsyncIterator[AsyncConnection]:
-        loop, alarm = asyncio.get_running_loop(), None
+        loop, abort_timer = asyncio.get_running_loop(), None
 
         def is_late() -> bool:
             return deadline is not None and loop.time() >= deadline
@@ -88,7 +90,7 @@ class Database:
                     raise exc.TimeoutError
                 driver: Any = connection.sync_connection.connection.driver_connection  # type: ignore[union-attr]
                 if deadline and self.is_postgres:
-                    alarm = loop.call_at(deadline, postgres.cut, driver)
+                    abort_timer = loop.call_at(deadline, postgres.cut, driver)
                 try:
                     # Postgres commits a lone statement as one transaction, which saves two round trips.
                     if self.is_postgres and (atomic or driver.preamble):
@@ -104,12 +106,12 @@ class Database:
                         await connection.invalidate()
                     raise
                 finally:
-                    if alarm:
-                        alarm.cancel()
+                    if abort_timer:
+                        abort_timer.cancel()
         except Exception as error:
             if not is_outage(error):
                 raise
-            raise self.failure(TimeoutError() if alarm and is_late() else error) from None
+            raise self.failure(TimeoutError() if abort_timer and is_late() else error) from None
 
     def failure(self, error: Exception) -> DatabaseFailed:
         """Report an outage's cause, and make the error to raise for it."""
@@ -126,8 +128,8 @@ class Database:
         for task in self._running:
             task.cancel()
         await asyncio.gather(*self._running, return_exceptions=True)
-        await self._patient.dispose()
-        await self._prompt.dispose()
+        await self._long_pool.dispose()
+        await self._short_pool.dispose()
 
 
 def is_outage(error: BaseException) -> bool:
@@ -143,6 +145,6 @@ def is_outage(error: BaseException) -> bool:
 
 
 def in_pages(connection: Connection, query: Executable, size: int = 250) -> Iterator[Any]:
-    """A query's rows. Work on a connection runs on the event loop, and gives way to others between pages."""
+    """Yield a query's rows a page at a time, so that the event loop serves other requests in between."""
     for page in connection.execute(query.execution_options(yield_per=size)).partitions():
         yield from page

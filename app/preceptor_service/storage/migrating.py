@@ -31,7 +31,7 @@ def alembic_config(connection: Connection) -> "Config":
 
 
 def migrate(connection: Connection) -> str:
-    """Safe to run from several processes at once. Returns the schema's revision."""
+    """Upgrade the schema and return its revision. Several processes may do so at once."""
     # A migration's file starts with its revision, so Alembic is loaded only when there is work for it.
     known = sorted(script.name[:4] for script in MIGRATIONS.glob("versions/*.py"))
     current = None

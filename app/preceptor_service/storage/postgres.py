@@ -43,14 +43,14 @@ class Statement(NamedTuple):
 class Cursor(psycopg.AsyncCursor[Any]):
     @property
     def description(self) -> Any:
-        """Only the names and types, since psycopg's full description is a large part of a short read."""
+        """Describe only names and types, since psycopg's full description is a large part of a short read."""
         if (result := self.pgresult) is None or not result.nfields:
             return None
         return [((result.fname(n) or b"").decode(), result.ftype(n)) for n in range(result.nfields)]
 
 
 class PostgresConnection(psycopg.AsyncConnection[Any]):
-    is_direct: bool
+    is_direct: bool  # false behind a pooler
     preamble: list[Statement]  # what each transaction must start with
 
 
@@ -93,7 +93,7 @@ async def _configure(connection: PostgresConnection, settings: dict[str, str]) -
 
 
 def _use_system_certificates() -> None:
-    """The OpenSSL in psycopg's wheel does not know where this system keeps them, and Python's does."""
+    """Tell the OpenSSL in psycopg's wheel where the system's certificates are, which only Python's knows."""
     paths = ssl.get_default_verify_paths()
     for variable, path in (("SSL_CERT_FILE", paths.cafile), ("SSL_CERT_DIR", paths.capath)):
         if path:
@@ -101,7 +101,7 @@ def _use_system_certificates() -> None:
 
 
 def create_engine(url: str, settings: dict[str, str]) -> AsyncEngine:
-    """Its connections are in autocommit mode, until BEGIN is sent."""
+    """Create a pool whose connections are in autocommit mode until BEGIN is sent."""
     # A join that was planned once, on a tiny log, would read all of an index later.
     settings = settings | {"plan_cache_mode": "force_custom_plan"}
     engine = create_async_engine(
@@ -121,7 +121,7 @@ def create_engine(url: str, settings: dict[str, str]) -> AsyncEngine:
 
 
 def time_limits(lock_seconds: float, statement_seconds: float = 0) -> dict[str, str]:
-    """The settings for these limits. Zero seconds means no limit."""
+    """Return Postgres's settings for these limits. Zero seconds means no limit."""
     limits = {
         "lock_timeout": lock_seconds,
         "statement_timeout": statement_seconds,
@@ -132,7 +132,7 @@ def time_limits(lock_seconds: float, statement_seconds: float = 0) -> dict[str, 
 
 
 def encode_array(type_name: str, values: Sequence[Any]) -> bytes:
-    """Postgres's binary form of a one-dimensional array."""
+    """Encode a one-dimensional array in Postgres's binary format."""
     oid, encode = CODECS[type_name]
     items = [
         b"\xff" * 4 if value is None else len(item := encode(value)).to_bytes(4) + item for value in values

@@ -1,4 +1,4 @@
-"""Redis, which is never the truth: when it is absent, stopped or hung, callers carry on without it."""
+"""An optional Redis connection. When Redis is absent, stopped or hung, callers carry on without it."""
 
 import asyncio
 from typing import Any
@@ -11,7 +11,7 @@ from redis.exceptions import RedisError
 CALL_SECONDS = 0.3
 CONNECT_SECONDS = 5  # TCP, TLS, the password and the database's number take a round trip or two each
 RETRY_SECONDS = 1
-# Like the real commands, it writes to keys in two slots, so a replica, a cluster or a full server refuses it.
+# It writes keys in two slots, as real commands do, so a replica, a cluster or a full server refuses it.
 PROBE = (
     "EVAL",
     "for _, key in ipairs(KEYS) do redis.call('SET', key, 1, 'EX', 1) end return 1",
@@ -30,7 +30,7 @@ class OptionalRedis:
             ConnectionPool.from_url(url, socket_timeout=None, protocol=2).make_connection() if url else None
         )
         self.is_configured = bool(url)
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._is_usable = False
         self._last_cause = ""
 
@@ -47,8 +47,8 @@ class OptionalRedis:
             await self.connect()
 
     async def call(self, *command: Any) -> Any:
-        """The command's reply, or None if there is none to be had."""
-        async with self._turn:
+        """Return the command's reply, or None if Redis is unavailable."""
+        async with self._lock:
             return await self._send(command, CALL_SECONDS) if self._is_usable else None
 
     async def _send(self, command: tuple[Any, ...], seconds: float) -> Any:

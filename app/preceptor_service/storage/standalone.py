@@ -1,4 +1,4 @@
-"""The configured database, for commands that run outside the service."""
+"""Opens the configured database for commands that run outside the service."""
 
 import asyncio
 import getpass
@@ -15,7 +15,7 @@ from preceptor_service.storage.database import Arguments, Database, DatabaseFail
 from preceptor_service.storage.migrating import migrate
 from preceptor_service.storage.schema import deployment
 
-PATIENCE = 60
+TIMEOUT_SECONDS = 60
 
 
 def with_database(work: Callable[[Database], Awaitable[Result]], *, create: bool = False) -> Result:
@@ -31,7 +31,7 @@ def with_database(work: Callable[[Database], Awaitable[Result]], *, create: bool
         raise missing
 
     async def run() -> Result:
-        database = Database(url, PATIENCE)
+        database = Database(url, TIMEOUT_SECONDS)
         try:
             is_new = not await database.transact(_is_set_up)
             if is_new and not create:
@@ -57,6 +57,7 @@ def transact(
     *args: Arguments.args,
     **kwargs: Arguments.kwargs,
 ) -> Result:
+    """Run `work` as one transaction on the configured database."""
     return with_database(lambda database: database.transact(work, *args, **kwargs))
 
 
@@ -66,7 +67,7 @@ def create_database() -> None:
 
 
 def operator() -> str:
-    """Who the audit trail names for a command."""
+    """Return the name that the audit trail gives to the user who runs a command."""
     try:
         return f"cli:{getpass.getuser()}"
     except (KeyError, OSError):  # a container's user may have no name

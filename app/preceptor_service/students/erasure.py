@@ -1,12 +1,13 @@
-"""Erases a student. Only the pseudonym stays, so that a late event cannot bring them back."""
+"""Erases a student. Only the pseudonym stays, as a tombstone, so that a late event cannot bring them back."""
 
 import asyncio
 
 from sqlalchemy import Connection, delete, insert, select
 
 from preceptor.core.errors import Conflict, NotFound
+from preceptor.core.options import option
 from preceptor_service import clock
-from preceptor_service.access.pseudonyms import is_known
+from preceptor_service.enrolment.student_ids import stored_pseudonyms
 from preceptor_service.episodes.appending import wait_for_appends
 from preceptor_service.episodes.cache import cache_key
 from preceptor_service.episodes.entries import EpisodeKey
@@ -21,13 +22,12 @@ PURGE_ATTEMPTS = 40
 async def erase(
     database: Database, settings: Settings, actor: str, pseudonym: str, *, force: bool = False
 ) -> int:
-    """Returns how many rows of the log were deleted."""
-    if not (force or await database.transact(is_known, pseudonym)):
-        raise NotFound(
-            "nothing is stored of that student; check the id, or use force to bar it all the same", "student"
-        )
-    await database.transact(_bar, actor, pseudonym)
-    # A batch that had already looked for the bar has a few database calls left, and then its rows are in.
+    """Delete a student from the database and the cache, and return how many rows the log lost."""
+    if not force and not await database.transact(stored_pseudonyms, [pseudonym]):
+        advice = f"check the id, or add {option('force', True)} to bar it all the same"
+        raise NotFound(f"nothing is stored of that student; {advice}", "student")
+    await database.transact(_add_tombstone, actor, pseudonym)
+    # A batch that checked for the tombstone just before it was written may still commit rows.
     await asyncio.sleep(min(2 * settings.database_timeout, 5))
     await database.transact(wait_for_appends)
     rows = await database.transact(delete_student, pseudonym)
@@ -41,7 +41,7 @@ async def erase(
 
 
 async def purge_deleted_rows(database: Database) -> None:
-    """SQLite overwrites deleted rows, but its write-ahead log keeps the earlier versions of their pages."""
+    """Empty SQLite's write-ahead log, which keeps the pages of deleted rows."""
     for _ in range(PURGE_ATTEMPTS):
         if database.is_postgres or await database.transact(sqlite.empty_write_ahead_log):
             return
@@ -52,7 +52,7 @@ async def purge_deleted_rows(database: Database) -> None:
     )
 
 
-def _bar(connection: Connection, actor: str, pseudonym: str) -> None:
+def _add_tombstone(connection: Connection, actor: str, pseudonym: str) -> None:
     audit.begin_change(connection)
     if not connection.scalar(select(schema.erasures.c.student).where(schema.erasures.c.student == pseudonym)):
         connection.execute(insert(schema.erasures).values(student=pseudonym, at=clock.now()))
@@ -60,6 +60,7 @@ def _bar(connection: Connection, actor: str, pseudonym: str) -> None:
 
 
 def delete_student(connection: Connection, pseudonym: str) -> list[EpisodeKey]:
+    """Delete a student's rows from every table, and return the episode of each deleted row of the log."""
     for table in (schema.assignments, schema.consents, schema.spent_students):
         connection.execute(delete(table).where(table.c.student == pseudonym))
     events = schema.events

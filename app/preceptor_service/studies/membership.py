@@ -1,4 +1,4 @@
-"""Which study an episode belongs to. Exports and counts both ask here, so that they agree."""
+"""Decides which study an episode belongs to. Exports and counts both use it, so that they agree."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,6 +12,8 @@ from preceptor_service.storage.schema import assignments, studies
 
 
 class Memberships:
+    """The assignments of all of a tutor's studies."""
+
     def __init__(self, connection: Connection, tutor: str) -> None:
         query = select(assignments, studies.c.closed_at).join(studies).where(studies.c.tutor == tutor)
         self._assignments = defaultdict(list)
@@ -19,7 +21,7 @@ class Memberships:
             self._assignments[assignment.student].append(assignment)
 
     def of(self, rows: Sequence[Row]) -> Any:
-        """The assignment that an episode belongs to, or None."""
+        """Return the assignment that an episode belongs to, or None."""
         detail = next((row.detail for row in rows if row.kind == "decision"), None)
         chosen_at = next((row.received_at for row in rows if row.kind == "choice"), None)
         own = self._assignments.get(rows[0].student, ())
@@ -33,7 +35,8 @@ def belongs(
 ) -> bool:
     """Whether an episode is in a student's study, by its first decision's detail or first choice's time.
 
-    A student who got nothing but fallbacks was randomised all the same, and stays in their condition.
+    A student who got nothing but fallbacks was randomised all the same, and stays in their condition
+    (intention to treat).
     """
     if detail is not None:
         return orjson.loads(detail).get("study") == study

@@ -8,7 +8,7 @@ from preceptor.core.errors import Conflict
 from preceptor_service import clock
 from preceptor_service.enrolment.design import Design, Study
 from preceptor_service.enrolment.store import open_studies, read_studies, read_study
-from preceptor_service.policies.store import check_serves, read_releases
+from preceptor_service.policies.store import check_compatible, read_releases
 from preceptor_service.storage import audit
 from preceptor_service.storage.schema import studies
 
@@ -24,7 +24,7 @@ def open_study(connection: Connection, actor: str, design: Design) -> None:
         raise Conflict(f"tutor {design.tutor} is in study {other.name}; close that one first", "tutor")
     releases = read_releases(connection)[design.tutor]
     for version in design.conditions.values():
-        check_serves(connection, design.tutor, version)
+        check_compatible(connection, design.tutor, version)
         if version in releases.withdrawn:
             raise Conflict(f"policy {version} was rolled back, so it cannot be a condition", "conditions")
     if releases.live is None:
@@ -37,7 +37,7 @@ def open_study(connection: Connection, actor: str, design: Design) -> None:
 
 
 def close_study(connection: Connection, actor: str, name: str) -> None:
-    """No one else joins. Episodes under way stay in their conditions."""
+    """Stop enrolling students. Episodes under way stay in their conditions."""
     audit.begin_change(connection)
     read_study(connection, name)
     still_open = studies.c.name == name, studies.c.closed_at.is_(None)

@@ -1,4 +1,4 @@
-"""Who started a study, finished it, or was moved off its policy, from a few rows of each episode."""
+"""Finds who started a study, finished it, or was moved off its policy, from a few rows of each episode."""
 
 from itertools import groupby
 from operator import itemgetter
@@ -16,7 +16,7 @@ OTHER = events.alias()
 
 
 class Participation:
-    """Each answer is a set of students, as of one moment."""
+    """The sets of students who had `started`, `finished` or been `moved` by the time `as_of`."""
 
     def __init__(self, connection: Connection, study: Study, closed_at: int | None, as_of: int) -> None:
         self._connection, self._study, self._as_of = connection, study, as_of
@@ -57,7 +57,7 @@ class Participation:
         }
 
     def moved(self, withdrawn: set[str]) -> set[str]:
-        """Only a rollback moves an episode, so without one its decisions are not read."""
+        """Find who was served another policy. Only a rollback can cause that, so little else is read."""
         moved = set()
         for condition, version in self._study.conditions.items():
             if version in withdrawn:
@@ -72,6 +72,7 @@ class Participation:
         return moved
 
     def _of_first(self, kind: str, column: ColumnElement[Any]) -> ScalarSelect[Any]:
+        """Select a column of the episode's first row of this kind."""
         rows = select(column).where(
             *(OTHER.c[name] == events.c[name] for name in log.KEY),
             _unindexed(OTHER.c.kind) == kind,
@@ -81,5 +82,5 @@ class Participation:
 
 
 def _unindexed(column: ColumnElement[str]) -> ColumnElement[str]:
-    """The same text as an expression, which steers either database away from the column's index."""
+    """Wrap a column in an expression, so that neither database uses its index."""
     return column + ""

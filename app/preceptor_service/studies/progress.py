@@ -1,7 +1,6 @@
 """A study's counts and deviations. The command line, the API, exports and the status page all use these."""
 
 from collections import defaultdict
-from datetime import datetime
 
 from pydantic import BaseModel, Field
 from sqlalchemy import Connection, select
@@ -24,8 +23,8 @@ class Counts(BaseModel):
 
 
 class Progress(Design):
-    opened_at: datetime
-    closed_at: datetime | None
+    opened_at: clock.StoredTime
+    closed_at: clock.StoredTime | None
     counts: dict[str, Counts]
     deviations: list[str]
 
@@ -35,6 +34,7 @@ def all_progress(connection: Connection, tutor: str | None = None) -> list[Progr
 
 
 def progress(connection: Connection, name: str, as_of: int | None = None) -> Progress:
+    """Count each condition's students, and list the deviations from the design, as of a stored time."""
     study, as_of = read_study(connection, name), as_of or clock.now()
     opened, closed = connection.execute(
         select(studies.c.opened_at, studies.c.closed_at).where(studies.c.name == name)
@@ -74,10 +74,5 @@ def progress(connection: Connection, name: str, as_of: int | None = None) -> Pro
     ]
     if outside:
         deviations.append(f"Students who came with no class, and were served outside the study: {outside}.")
-    return Progress(
-        **study.model_dump(exclude={"seed"}),
-        opened_at=clock.to_datetime(opened),
-        closed_at=closed and clock.to_datetime(closed),
-        counts=counts,
-        deviations=deviations,
-    )
+    design = study.model_dump(exclude={"seed"})
+    return Progress(**design, opened_at=opened, closed_at=closed, counts=counts, deviations=deviations)

@@ -8,13 +8,20 @@ from pydantic import BaseModel, FailFast, Field
 from sqlalchemy import Connection, select
 
 from preceptor.core.errors import Conflict, InvalidInput, some
+from preceptor.core.options import option
 from preceptor.core.strict import Strict
 from preceptor.core.tutor import TutorName
 from preceptor_service.access.pseudonyms import Pseudonyms
-from preceptor_service.enrolment.consent import refused, take_answers
+from preceptor_service.enrolment.consent import refused, submit_consent
 from preceptor_service.enrolment.randomisation import Newcomer, enrol
 from preceptor_service.enrolment.store import open_studies, read_study
-from preceptor_service.enrolment.student_ids import on_record, refuse_rounded, spellings, strangers, with_hint
+from preceptor_service.enrolment.student_ids import (
+    on_record,
+    refuse_rounded,
+    spellings,
+    unmatched_ids,
+    with_suggestion,
+)
 from preceptor_service.episodes.messages import Flag, Id
 from preceptor_service.storage import audit
 from preceptor_service.storage.schema import assignments, consents, events
@@ -45,6 +52,7 @@ class Placement(BaseModel):
 
 
 def assign_roster(connection: Connection, actor: str, roster: Roster) -> list[Placement]:
+    """Check a roster, record its consents, and randomise its students."""
     audit.begin_change(connection)
     study, students = read_study(connection, roster.study), roster.students
     if study not in open_studies(connection).values():
@@ -52,21 +60,18 @@ def assign_roster(connection: Connection, actor: str, roster: Roster) -> list[Pl
     if repeated := [name for name, count in Counter(row.student for row in students).items() if count > 1]:
         raise InvalidInput(f"on the roster more than once: {some(repeated)}", "students")
     if study.unit == "class" and (classless := [row.student for row in students if row.cohort is None]):
-        raise InvalidInput(
-            f"this study assigns whole classes, but these have no cohort: {some(classless)}. "
-            "In a sheet, --cohort names the column",
-            "students",
-        )
+        message = f"this study assigns whole classes, but these have no cohort: {some(classless)}"
+        raise InvalidInput(f"{message}. Give it with {option('cohort')}", "students")
 
     refuse_rounded((name for row in students for name in (row.student, row.cohort) if name), "students")
-    unknown = strangers(connection, [row.student for row in students])
-    if not roster.force and (doubt := next(_doubts(connection, students, unknown), None)):
-        raise InvalidInput(
-            f'{doubt}. Nothing was stored; if the roster is right, add --force ("force": true in the API)',
-            "students",
-        )
+    unknown = unmatched_ids(connection, [row.student for row in students])
+    if not roster.force and (mistake := next(_likely_mistakes(connection, students, unknown), None)):
+        advice = f"Nothing was stored; if the roster is right, add {option('force', True)}"
+        raise InvalidInput(f"{mistake}. {advice}", "students")
 
-    take_answers(connection, actor, {row.student: row.consent for row in students if row.consent is not None})
+    submit_consent(
+        connection, actor, {row.student: row.consent for row in students if row.consent is not None}
+    )
     pseudonym = Pseudonyms.read(connection).student
     newcomers = []
     for row in students:
@@ -77,7 +82,7 @@ def assign_roster(connection: Connection, actor: str, roster: Roster) -> list[Pl
     decided = select(events.c.student).where(events.c.tutor == study.tutor, events.c.kind == "decision")
     started = connection.scalars(decided.where(events.c.student.in_(pseudonyms)).distinct())
     notes = dict.fromkeys(started, "has started: an episode under way keeps its policy")
-    notes |= _overruled(connection, study.name, newcomers)
+    notes |= _conflict_notes(connection, study.name, newcomers)
     notes |= dict.fromkeys(refused(connection), "refused consent, or was erased")
     notes |= {
         pseudonym(row.student): "refused consent; in no log yet, so check that the frontend uses this id"
@@ -93,23 +98,22 @@ def assign_roster(connection: Connection, actor: str, roster: Roster) -> list[Pl
     ]
 
 
-def _doubts(
+def _likely_mistakes(
     connection: Connection, students: list[Enrollee], unknown: dict[str, str | None]
 ) -> Iterator[str]:
-    """Signs that a roster would randomise one student twice, or lose a refusal."""
+    """Yield the signs that a roster would randomise one student twice, or lose a refusal."""
     names = [row.student for row in students]
     counts = Counter(spellings(name)[0] for name in names)
     if alike := [name for name in names if counts[spellings(name)[0]] > 1]:
         yield f"these ids differ only in letter case or format: {some(sorted(alike, key=str.lower))}"
-    if respelt := [with_hint(name, known) for name, known in unknown.items() if known]:
+    if respelt := [with_suggestion(name, known) for name, known in unknown.items() if known]:
         yield f"these ids are on record in another spelling: {some(respelt)}"
 
     unseen = [row.student for row in students if row.consent is False and row.student in unknown]
     answered = on_record(connection, unseen, [consents])
     # Before the first lesson nobody is in the log, and a refusal can match no one.
-    if (missed := [name for name in unseen if name not in answered]) and on_record(
-        connection, names, [events]
-    ):
+    missed = [name for name in unseen if name not in answered]
+    if missed and on_record(connection, names, [events]):
         yield f"others on the roster have started, but these refusals match nobody in the log: {some(missed)}"
 
     pseudonyms = Pseudonyms.read(connection)
@@ -120,8 +124,8 @@ def _doubts(
         yield f"the roster says yes for students whose refusal is on record: {some(overruled)}"
 
 
-def _overruled(connection: Connection, study: str, newcomers: list[Newcomer]) -> dict[str, str]:
-    """Notes for those whom the roster gives another class or pretest than they were randomised on."""
+def _conflict_notes(connection: Connection, study: str, newcomers: list[Newcomer]) -> dict[str, str]:
+    """Return a note for each student who was randomised on another class or pretest than the roster's."""
     query = select(assignments).where(assignments.c.study == study)
     kept = {row.student: row for row in connection.execute(query)}
     notes = {}

@@ -8,7 +8,7 @@ from pydantic import FailFast, Field
 from preceptor.core.strict import Strict
 from preceptor.core.tutor import Label, TutorName
 from preceptor_service.enrolment import store
-from preceptor_service.enrolment.consent import require_matched_refusals, take_answers
+from preceptor_service.enrolment.consent import require_matched_refusals, submit_consent
 from preceptor_service.enrolment.design import Design
 from preceptor_service.episodes.messages import Flag
 from preceptor_service.studies import opening
@@ -66,6 +66,6 @@ async def consents(request: Consents, caller: DeploymentAdmin, database: Databas
 
     A refusal for an id in no log or roster gets 404, though every answer is recorded.
     """
-    unknown = await database.transact(take_answers, caller.actor, request.students)
+    unknown = await database.transact(submit_consent, caller.actor, request.students)
     if not request.force:
         require_matched_refusals(request.students, unknown)

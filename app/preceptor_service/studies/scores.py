@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
+from preceptor.core.options import option
 from preceptor_service import clock
 from preceptor_service.access.pseudonyms import Pseudonyms
 from preceptor_service.config.cache import ConfigCache
@@ -39,6 +40,7 @@ class Matching(NamedTuple):
 
 
 def match_scores(connection: Connection, tutor: str, sheet: Sequence[Graded]) -> Matching:
+    """Find each graded student's episode, and make an entry for each score that the log lacks."""
     read_tutor(connection, tutor)
     pseudonyms, logged = Pseudonyms.read(connection), _logged_tests(connection, tutor)
     rostered = set(
@@ -56,7 +58,7 @@ def match_scores(connection: Connection, tutor: str, sheet: Sequence[Graded]) ->
                 episodes = [_first_lesson(connection, keys, memberships)]
                 among_several.append(name)
         if len(episodes) > 1:
-            unmatched.append((name, "has several episodes; name one with --episode"))
+            unmatched.append((name, f"has several episodes; name one with {option('episode')}"))
         elif not episodes:
             if own:
                 reason = f"has no episode {episode}"
@@ -69,23 +71,23 @@ def match_scores(connection: Connection, tutor: str, sheet: Sequence[Graded]) ->
             unmatched.append((name, reason))
         else:
             key, tests = EpisodeKey(tutor, student, episodes[0]), own[episodes[0]]
-            # Of two scores the later wins, and the sheet is the latest word whatever a frontend's clock said.
+            # The later of two scores counts, so the sheet's is dated after any that a frontend sent.
             at = max([clock.now(), *(row.at + 1 for row in tests)])
-            news = scores.items() - history.reported(tests)[None].items()
-            entries += [report(Entry(key, "test", at, None), **{column: score}) for column, score in news]
-            unchanged += len(scores) - len(news)
+            changed = scores.items() - history.reported(tests)[None].items()
+            entries += [report(Entry(key, "test", at, None), **{column: score}) for column, score in changed]
+            unchanged += len(scores) - len(changed)
     ungraded = logged.keys() - {pseudonyms.student(row.student) for row in sheet}
     return Matching(entries, unchanged, unmatched, len(ungraded), among_several)
 
 
 def _known_to_the_backend(connection: Connection, tutor: str, student: str) -> list[str]:
-    """A student's episodes, without those that only their own token speaks for."""
+    """Return a student's episodes that have a row which was not sent with a token."""
     own = events.c.tutor == tutor, events.c.student == student
     return list(connection.scalars(select(events.c.episode).where(*own, ~events.c.by_token).distinct()))
 
 
 def _first_lesson(connection: Connection, keys: list[EpisodeKey], memberships: Memberships) -> str:
-    """The earliest episode to arrive that showed anything, in the student's latest study if they have one."""
+    """Pick the earliest episode that showed an action, within the student's latest study if they have one."""
 
     def rank(rows: list[log.Row]) -> tuple[bool, int, int]:
         member = memberships.of(rows)
@@ -95,7 +97,7 @@ def _first_lesson(connection: Connection, keys: list[EpisodeKey], memberships: M
 
 
 def _logged_tests(connection: Connection, tutor: str) -> dict[str, dict[str, list[log.Row]]]:
-    """Every student's episodes, with the test rows of each."""
+    """Return every student's episodes, with the test rows of each."""
     logged: defaultdict[str, dict[str, list[log.Row]]] = defaultdict(dict)
     for student, episode in connection.execute(log.episodes_of(tutor)):
         logged[student][episode] = []
@@ -106,7 +108,7 @@ def _logged_tests(connection: Connection, tutor: str) -> dict[str, dict[str, lis
 
 
 async def log_scores(database: Database, actor: str, entries: Sequence[Entry]) -> None:
-    """An interrupted load can be run again, and adds only what is missing."""
+    """Append the scores to the log. An interrupted load can be run again, and adds only what is missing."""
     config = ConfigCache(database)
     await config.refresh()
     with closing(Recorder(database, config, EpisodeCache(OptionalRedis(None)))) as recorder:

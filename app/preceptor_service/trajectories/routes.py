@@ -14,7 +14,7 @@ from fastapi.responses import StreamingResponse
 from preceptor.core.errors import Unavailable
 from preceptor_service.trajectories.selection import Selection, begin_export
 from preceptor_service.web.dependencies import DatabaseDep, Researcher, SettingsDep
-from preceptor_service.web.protocol import DOWNLOAD_TIMEOUTS
+from preceptor_service.web.http_protocol import DOWNLOAD_TIMEOUTS
 
 router = APIRouter(tags=["Research"])
 
@@ -29,7 +29,7 @@ EXPORTS_BY_KEY: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asynci
 
 
 async def _exporter(caller: Researcher, settings: SettingsDep) -> AsyncIterator[list[Process]]:
-    """Holds one of the worker's export slots, and ends the process however the reply ends."""
+    """Hold one of the worker's export slots, and kill the process however the reply ends."""
     processes: list[Process] = []
     async with AsyncExitStack() as slots:
         try:
@@ -62,7 +62,7 @@ async def trajectories(
     """The dataset table, under pseudonyms. The `Preceptor-As-Of` header gives the `as_of` that repeats it."""
     caller.require_tutor(selection.tutor)
     selection = await database.with_timeout(begin_export, caller.actor, selection)
-    # -P keeps the working directory, which may have an `app` of its own, off the import path.
+    # -P keeps the working directory off the import path, so that no file in it shadows a module.
     command = (sys.executable, "-P", "-m", "preceptor_service.trajectories")
     process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, limit=CHUNK_BYTES)
     processes.append(process)

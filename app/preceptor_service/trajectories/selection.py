@@ -1,4 +1,4 @@
-"""Which episodes an export holds. Filters take or leave whole episodes, so the result is fit to train on."""
+"""Selects an export's episodes. Filters take or leave whole episodes, so the result is fit to train on."""
 
 from typing import Literal
 
@@ -33,13 +33,11 @@ class Selection(Strict):
 
 
 def begin_export(connection: Connection, actor: str, selection: Selection) -> Selection:
-    """Check and audit the selection, and fix its moment, so that it can be repeated."""
+    """Check and audit the selection, and fix its `as_of`, so that it can be repeated."""
     read_tutor(connection, selection.tutor)
     if selection.study and read_study(connection, selection.study).tutor != selection.tutor:
         raise InvalidInput(f"study {selection.study} is not on tutor {selection.tutor}", "study")
-    if selection.policy and not connection.scalar(
-        select(policies).where(policies.c.version == selection.policy)
-    ):
+    if selection.policy and selection.policy not in connection.scalars(select(policies.c.version)).all():
         raise NotFound(f"there is no policy {selection.policy}", "policy")
     as_of = clock.to_microseconds(selection.as_of) if selection.as_of else clock.now()
     if as_of > clock.now():
@@ -50,7 +48,7 @@ def begin_export(connection: Connection, actor: str, selection: Selection) -> Se
 
 
 def withheld_notice(connection: Connection, tutor: str) -> str:
-    """For the commands that read a log: how many of its students they leave out, if any."""
+    """Return a line that says how many students an export leaves out, or "" if there are none."""
     left_out = withheld(connection, tutor)
     count = len(left_out and left_out.intersection(connection.scalars(log.episodes_of(tutor))))
     return f"{count:,} students of {tutor} are left out, for lack of consent\n" if count else ""

@@ -28,7 +28,7 @@ def unknown_tutor(name: str) -> NotFound:
 
 
 def add_tutor(connection: Connection, actor: str, tutor: Tutor) -> str:
-    """Returns what happened, in words."""
+    """Register or update a tutor, and return a sentence that says what happened."""
     audit.begin_change(connection)
     registered = read_tutors(connection).get(tutor.name)
     if registered is None:
@@ -52,25 +52,13 @@ def add_tutor(connection: Connection, actor: str, tutor: Tutor) -> str:
         )
     gained = [name for name in tutor.features if name not in old.features]
     changes = [f"gained {some(gained)}"] if gained else []
-    if tutor.reward_range != old.reward_range:
-        changes.append(
-            f"now has reward_range {list(tutor.reward_range)}"
-            if tutor.reward_range
-            else "now has no reward_range"
-        )
+    if (bounds := tutor.reward_range) != old.reward_range:
+        changes.append(f"now has reward_range {list(bounds)}" if bounds else "now has no reward_range")
     if not changes:
         return f"Tutor {tutor.name} is already registered"
     # New features go last, whatever the file's order, because the log stores values by position.
-    definition = old.model_dump(mode="json") | {
-        "features": [*old.features, *gained],
-        "reward_range": tutor.reward_range,
-    }
-    connection.execute(
-        update(tutors)
-        .where(tutors.c.name == tutor.name)
-        .values(definition=definition, changed_at=clock.now())
-    )
-    audit.record(
-        connection, actor, "tutor add", tutor=tutor.name, gained=gained, reward_range=tutor.reward_range
-    )
+    definition = old.model_dump(mode="json") | {"features": [*old.features, *gained], "reward_range": bounds}
+    own = update(tutors).where(tutors.c.name == tutor.name)
+    connection.execute(own.values(definition=definition, changed_at=clock.now()))
+    audit.record(connection, actor, "tutor add", tutor=tutor.name, gained=gained, reward_range=bounds)
     return f"Tutor {tutor.name} {', and '.join(changes)}"

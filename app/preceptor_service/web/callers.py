@@ -7,6 +7,8 @@ from preceptor_service import clock
 
 
 class Caller(NamedTuple):
+    """An authenticated API key, or a student's token with the id of the key that issued it."""
+
     key_id: str
     role: str  # a key's role, or "student" for a token
     tutor: str | None
@@ -16,17 +18,24 @@ class Caller(NamedTuple):
     cohort: str | None = None  # the class that the backend put a token's student in
 
     @property
+    def account(self) -> str:
+        """What limits are counted by: the student for a token, and otherwise the key."""
+        return self.student or self.key_id
+
+    @property
     def actor(self) -> str:
+        """The caller's name in the audit trail."""
         return f"key:{self.key_id}"
 
     def require(self, *roles: str) -> None:
+        """Refuse a caller who is not an admin, and has none of these roles."""
         if self.role != "admin" and self.role not in roles:
             have = "a student's token" if self.student else f"a {self.role} key"
             need = " or ".join([*(role for role in roles if role != "student"), "admin"])
             raise Forbidden(f"this needs a key with the role {need}, not {have}")
 
     def require_tutor(self, tutor: str | None) -> None:
-        """With None, the action reaches every tutor."""
+        """Refuse a caller who is limited to another tutor. None asks for access to every tutor."""
         if self.tutor is not None and self.tutor != tutor:
             raise Forbidden(f"this credential is limited to tutor {self.tutor}", "tutor")
 

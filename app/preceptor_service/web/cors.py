@@ -1,4 +1,4 @@
-"""CORS that tells the operator whom it refused, since a page cannot tell a refusal from an outage."""
+"""CORS middleware that logs the origins it refuses, since a page cannot tell a refusal from an outage."""
 
 from math import inf
 from time import monotonic
@@ -15,7 +15,7 @@ QUIET_SECONDS = 60  # anyone can send such a request, so it must not be able to 
 
 
 def reply_headers(scope: Scope, origins: list[str]) -> list[tuple[bytes, bytes]]:
-    """What `LoggingCORSMiddleware` adds for a listed origin, for a reply that does not pass through it."""
+    """Return the CORS headers for a reply on the fast path, which does not pass through the middleware."""
     for name, origin in scope["headers"]:
         if name == b"origin" and origin.decode("latin-1") in origins:
             exposed = (b"access-control-expose-headers", b"Retry-After")

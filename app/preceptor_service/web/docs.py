@@ -1,4 +1,4 @@
-"""The API's own page. Admins paste keys into it, so its one outside script is pinned by its hash."""
+"""Swagger UI at `/docs`. Admins paste keys into it, so the outside script is pinned by its hash."""
 
 from fastapi import APIRouter
 from fastapi.responses import HTMLResponse

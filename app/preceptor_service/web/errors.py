@@ -1,14 +1,17 @@
-"""The one shape that every error has over HTTP."""
+"""Turns errors into responses, which all have one JSON shape."""
 
+from http import HTTPStatus
 from typing import Any
 
 import orjson
 from pydantic import BaseModel
+from starlette.requests import Request
 from starlette.responses import Response
 
-from preceptor.core.errors import PreceptorError, Unauthorized
+from preceptor.core.errors import InvalidInput, PreceptorError, Unauthorized
+from preceptor_service import metrics
 
-LONGEST_MESSAGE = 2000  # one may quote a name that the client sent, which can be as long as the body
+LONGEST_MESSAGE = 2000  # a message may quote a name that the client sent, which can be as long as the body
 
 
 class Problem(BaseModel):
@@ -19,6 +22,7 @@ class Problem(BaseModel):
 
 
 def describe(error: PreceptorError) -> dict[str, Any]:
+    """Return the fields of an error's `Problem`."""
     return {
         "code": error.code,
         "message": error.message[:LONGEST_MESSAGE],
@@ -28,13 +32,29 @@ def describe(error: PreceptorError) -> dict[str, Any]:
 
 
 def error_response(error: PreceptorError, scheme: str = "Bearer") -> Response:
+    """Count an error in the metrics, and make its response."""
+    metrics.ERRORS.labels(error.code).inc()
     headers = {} if error.retry_after is None else {"Retry-After": str(error.retry_after)}
     if isinstance(error, Unauthorized):
         headers["WWW-Authenticate"] = f'{scheme} realm="Preceptor"'
     return Response(orjson.dumps({"error": describe(error)}), error.status, headers, "application/json")
 
 
-# Spelled out, since FastAPI would give errors the media type of the route's success.
+async def on_invalid(_: Request, error: Any) -> Response:
+    """Handle FastAPI's `RequestValidationError`."""
+    return error_response(InvalidInput.from_validation(error, skip=1))
+
+
+async def on_unrouted(_: Request, error: Any) -> Response:
+    """Handle Starlette's `HTTPException`, which it raises for an unknown path or method."""
+    problem = PreceptorError(str(error.detail))
+    problem.status, problem.code = error.status_code, HTTPStatus(error.status_code).name.lower()
+    response = error_response(problem)
+    response.headers.update(error.headers or {})
+    return response
+
+
+# The schema is spelled out, since FastAPI would give errors the media type of the route's success.
 ERROR_SCHEMA = {
     "type": "object",
     "required": ["error"],

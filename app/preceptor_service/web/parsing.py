@@ -23,6 +23,7 @@ BYTE_ORDER_MARK = "\ufeff".encode()
 
 
 def parse(body: bytes) -> Any:
+    """Parse a JSON body, or raise `InvalidInput`."""
     check_size(body)
     try:
         return from_json(body.removeprefix(BYTE_ORDER_MARK), cache_strings="keys")
@@ -31,7 +32,7 @@ def parse(body: bytes) -> Any:
 
 
 def check_size(body: bytes) -> None:
-    """Refuse a body whose parts would take far more time and memory to build than its bytes took to read."""
+    """Count a body's punctuation, and refuse one with so many values that parsing it would be slow."""
     punctuation = _punctuation(body)
     if punctuation.count(b",") >= MOST_VALUES:
         raise InvalidInput(f"the body has over {MOST_VALUES:,} values; send it in parts")
@@ -40,21 +41,21 @@ def check_size(body: bytes) -> None:
     if b"," * LONGEST_CONTAINER in punctuation:
         raise InvalidInput(f"the body has a list or an object of over {LONGEST_CONTAINER:,} items")
     if len(punctuation) > MOST_FIELDS:
-        marks = np.frombuffer(punctuation, np.uint8)
-        depth = np.cumsum(np.isin(marks, list(b"[{")).astype(np.int8) - np.isin(marks, list(b"]}")))
-        if np.count_nonzero(depth[marks == ord(",")] <= FIELD_DEPTH) > MOST_FIELDS:
+        characters = np.frombuffer(punctuation, np.uint8)
+        depth = np.cumsum(np.isin(characters, list(b"[{")).astype(np.int8) - np.isin(characters, list(b"]}")))
+        if np.count_nonzero(depth[characters == ord(",")] <= FIELD_DEPTH) > MOST_FIELDS:
             raise InvalidInput(
                 f"the body has over {MOST_FIELDS:,} fields; an event's features go in `features`"
             )
 
 
 def _punctuation(body: bytes) -> bytes:
-    """The brackets and commas that lie outside strings."""
+    """Return the brackets and commas that lie outside strings."""
     if b"\\" in body:
         body = body.replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks = np.frombuffer(body.translate(None, NOT_PUNCTUATION), np.uint8)
-    is_quote = marks == ord('"')
-    return marks[~(np.logical_xor.accumulate(is_quote) | is_quote)].tobytes()
+    characters = np.frombuffer(body.translate(None, NOT_PUNCTUATION), np.uint8)
+    is_quote = characters == ord('"')
+    return characters[~(np.logical_xor.accumulate(is_quote) | is_quote)].tobytes()
 
 
 class JsonRoute(APIRoute):
@@ -67,22 +68,11 @@ class JsonRoute(APIRoute):
         fields = self.body_field.field_info.annotation.model_fields  # type: ignore[union-attr]
 
         async def handle_parsed(request: Request) -> Response:
-            body = await request.body()
-            return await handle(ParsedRequest(request, body, trim_unknown(parse(body), fields)))
+            # Starlette caches a parsed body here, so FastAPI does not parse it again.
+            request._json = trim_unknown(parse(await request.body()), fields)
+            return await handle(request)
 
         return handle_parsed
-
-
-class ParsedRequest(Request):
-    def __init__(self, request: Request, body: bytes, content: Any) -> None:
-        super().__init__(request.scope, request.receive)
-        self._bytes, self._content = body, content
-
-    async def body(self) -> bytes:
-        return self._bytes
-
-    async def json(self) -> Any:
-        return self._content
 
 
 JsonRouter = partial(APIRouter, route_class=JsonRoute)

@@ -1,7 +1,7 @@
-"""Carries a small `/decide` request from uvicorn's parser to the front, and its reply back in one write.
+"""Carries a small `/decide` request from uvicorn's parser to the fast path, and its reply back in one write.
 
 This saves an ASGI task and a second write, which together would add about a third to a decision's CPU time.
-The request's meaning is the front's business, and any request that it hands back takes the ordinary route.
+It only carries bytes: any request that the fast path declines goes to the ASGI application.
 """
 
 from functools import partial
@@ -9,8 +9,8 @@ from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
 
+from preceptor_service.web.http_protocol import HttpProtocol
 from preceptor_service.web.middleware import SMALL_BODY
-from preceptor_service.web.protocol import HttpProtocol
 
 
 class DecideShortcut(HttpProtocol):
@@ -47,6 +47,7 @@ class DecideShortcut(HttpProtocol):
         super().on_message_complete()
 
     def _release(self) -> None:
+        """Start the ASGI task of a request that was held back."""
         if self._held:
             self._held = False
             super()._start_asgi_task(self.cycle, self.app)

@@ -1,4 +1,4 @@
-"""Why a policy is live: what its training measured, and what retraining found on new students."""
+"""Reads what a policy's training measured, and what retraining found on new students."""
 
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -14,7 +14,7 @@ LONGEST_LIST = 8
 
 
 def training_results(connection: Connection, tutor: str, version: str) -> list[tuple[str, str]]:
-    """Labels and values. What a shared bundle says of its other tutors is not for this tutor's key."""
+    """Return labels and values, without what a shared bundle says of its other tutors."""
     stored = policy_files.c.version == version, policy_files.c.name == MANIFEST_FILE
     manifest = orjson.loads(connection.execute(select(policy_files.c.content).where(*stored)).scalar_one())
     others = {entry["definition"]["name"] for entry in manifest["tutors"]} - {tutor}
@@ -30,6 +30,7 @@ def latest_retrainings(connection: Connection, tutor: str) -> list[Row[Any]]:
 
 
 def figure(value: Any) -> str:
+    """Format a value for the page."""
     match value:
         case None:
             return "unknown"
@@ -45,7 +46,7 @@ def figure(value: Any) -> str:
 def _leaves(
     path: tuple[str, ...], value: Any, hidden: Collection[str]
 ) -> Iterator[tuple[tuple[str, ...], str]]:
-    """Long lists and tables, such as learning curves, stay in the manifest."""
+    """Flatten nested results, and skip long lists and tables, such as learning curves."""
     if isinstance(value, dict):
         for name in [name for name in value if name not in hidden]:
             yield from _leaves((*path, name), value[name], hidden)

@@ -1,4 +1,4 @@
-"""What uvicorn's HTTP/1.1 protocol lacks: timeouts, a limit on headers, and declining an `Upgrade`."""
+"""Extends uvicorn's HTTP/1.1 protocol with timeouts, a limit on headers, and declining an `Upgrade`."""
 
 import asyncio
 from math import inf
@@ -18,14 +18,14 @@ DOWNLOAD_TIMEOUTS = 3  # for a client to take more of a reply; socket buffers hi
 
 
 class HttpProtocol(HttpToolsProtocol):
-    """One timer for each connection looks at what the client has done since its last round.
+    """One client's connection, with a periodic timer that closes it if the client stalls.
 
-    It also replaces uvicorn's keep-alive timer, which is made and cancelled for every request.
+    That timer also replaces uvicorn's keep-alive timer, which is made and cancelled for every request.
     """
 
     _is_receiving = False  # a request has begun, and is not whole yet
     _request_began = 0.0
-    _last_active = 0.0  # when a request began, its latest quota of bytes came, or a reply ended
+    _last_active = 0.0  # when a request began, enough more of it came, or a reply ended
     _writing_paused = inf
     _recent_bytes = 0  # since `_last_active`
     _header_bytes = 0  # since the request began, or since the last piece of its body
@@ -56,7 +56,7 @@ class HttpProtocol(HttpToolsProtocol):
             self._refuse(TooLarge(f"the headers are over the limit of {LARGEST_HEADERS:,} bytes"))
 
     def _should_upgrade(self) -> bool:
-        """True makes uvicorn pass over the request, which `_decline_upgrade` then presents again."""
+        """Make uvicorn skip a request with an `Upgrade`, which `_decline_upgrade` then presents again."""
         return True
 
     def _decline_upgrade(self) -> bytes:
@@ -102,6 +102,7 @@ class HttpProtocol(HttpToolsProtocol):
         self._writing_paused = inf
 
     def _check_progress(self) -> None:
+        """Close a connection whose download or upload has stalled, or that has been idle too long."""
         now, timeout = self.loop.time(), self._timeout
         self._timer = self.loop.call_later(timeout / 4, self._check_progress)
         is_answering = self.cycle and not self.cycle.response_complete and not self.cycle.more_body
@@ -119,13 +120,11 @@ class HttpProtocol(HttpToolsProtocol):
             self.transport.abort()  # `close` would wait for ever on bytes that the client does not take
 
     def _refuse(self, error: PreceptorError) -> None:
-        """Hang up, and say why unless the client would take that for part of another reply."""
-        metrics.ERRORS.labels(error.code).inc()
-        cycle = self.cycle
+        """Close the connection. Send the error first, unless it would land inside another reply."""
+        response, cycle = error_response(error), self.cycle
         is_unanswered = cycle and cycle.more_body and not cycle.response_started
         is_new = not cycle or (cycle.response_complete and cycle.scope is not self.scope)
         if (is_unanswered or is_new) and not self.pipeline:
-            response = error_response(error)
             self.write_reply(response.status_code, response.raw_headers, bytes(response.body), False)
         self.transport.close()
 
