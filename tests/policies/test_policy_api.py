@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import preceptor
 from preceptor import InvalidInput, Tutor
 from preceptor_training.algorithms.registry import ALGORITHMS
+from preceptor_training.data.checking import make_dataset
 from preceptor_training.simulation import valuing
 from preceptor_training.simulation.tutors import FOLDER, ITS2
 from tests.support.pages import ROOT
@@ -45,15 +46,15 @@ def global_state():
 
 
 def test_one_seed_gives_one_policy_and_the_callers_state_is_left_alone(log, capsys):
-    def version(seed):
+    def graph(seed):
         return preceptor.train("bc", log, seed, updates=5, width=4).files["its1.onnx"]
 
-    first = version(1)  # libraries set themselves up when they are first imported
+    first = graph(1)  # libraries set themselves up when they are first imported
     torch.manual_seed(99)
     logging.getLogger("torch.onnx").setLevel(logging.WARNING)
     with threadpool_limits(2, "blas"), torch.no_grad():
         before = global_state()
-        assert version(1) == first != version(2)
+        assert graph(1) == first != graph(2)
         assert global_state() == before
     assert capsys.readouterr().out == ""
 
@@ -131,7 +132,8 @@ def test_the_algorithm_in_the_docs_runs_and_learns(tmp_path, monkeypatch, capsys
 
     rng = np.random.default_rng(0)
     x, action = rng.normal(size=200), rng.choice(["up", "down"], 200)
-    table = pd.DataFrame({"s": range(200), "x": x, "a": action, "r": 1.0 * ((x > 0) == (action == "up"))})
-    log = preceptor.from_frame(table, name="signs", student="s", action="a", reward="r", features=["x"])
+    reward = 1.0 * ((x > 0) == (action == "up"))
+    table = pd.DataFrame({"student": range(200), "x": x, "action": action, "reward": reward})
+    log = make_dataset(Tutor(name="signs", features=["x"], actions={"up": [], "down": []}), table)
     predicted = preceptor.train("rwr", log).predict(log)
     assert ((predicted["p_up"] > 0.5) == (log.frame["x"] > 0)).mean() > 0.8
