@@ -1,4 +1,6 @@
 from .api.datasets import Dataset as Dataset
+from .api.datasets import from_file as from_file
+from .api.datasets import from_frame as from_frame
 from .api.datasets import load_dataset as load_dataset
 from .api.evaluation import Evaluation as Evaluation
 from .api.evaluation import evaluate as evaluate

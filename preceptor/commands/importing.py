@@ -93,65 +93,35 @@ def import_log(
     seconds: Annotated[str | None, column("How long the step took.")] = None,
 ) -> None:
     """Turn a tutor's log into a dataset. A column that has a flag's own name needs no flag."""
-    from preceptor.core.columns import COLUMNS, DATASET_FILES, NAMED_POSTTEST
-    from preceptor.core.errors import InvalidInput
+    from preceptor.api.datasets import from_file
+    from preceptor.core.columns import DATASET_FILES
     from preceptor.core.outputs import check_replaceable
-    from preceptor.core.tables.options import ReadOptions
-    from preceptor.core.tables.reading import read_table
-    from preceptor.core.tutor import Tutor
-    from preceptor_training.data.folder import write_dataset
-    from preceptor_training.importing.decisions import import_decisions
-    from preceptor_training.importing.request import STEP_COLUMNS, Request, Undecided
-    from preceptor_training.importing.steps import holds_steps, import_steps
-    from preceptor_training.importing.summary import summarize
+    from preceptor_training.importing.request import Ambiguous
 
     check_replaceable(out, DATASET_FILES)
-    columns = {role: context.params[role] for role in COLUMNS | STEP_COLUMNS if context.params.get(role)}
-    for assignment in named_posttest or []:
-        test, _, source = assignment.partition("=")
-        columns[NAMED_POSTTEST + test] = source or test
-    request = Request(
-        columns,
-        name=name,
-        tutor=Tutor.read(tutor) if tutor else None,
-        steps=steps,
-        state=state,
-        reward_kind=reward_kind,
-        max_score=max_score,
-        features=features,
-        keep=keep or [],
-        ignore=ignore or [],
-        order=order,
-        repeats=repeats,
-        skill_separator=skill_separator,
-    )
-    options = ReadOptions(encoding, delimiter, decimal, sheet)
-    table = read_table(file, ["student", "action", *columns.values()], options)
+    options = {key: value for key, value in context.params.items() if key not in ("file", "out")}
+    tests = (assignment.partition("=") for assignment in named_posttest or [])
+    options |= {"features": features, "named_posttest": {test: source or test for test, _, source in tests}}
     try:
-        imported = (import_steps if holds_steps(table, request) else import_decisions)(table, request)
-    except Undecided as error:
-        choices = (f"{when}:\n  {_command(context, changes)}" for when, changes in error.choices.items())
-        raise InvalidInput("\n".join([error.message, *choices])) from None
-    write_dataset(imported.tutor, imported.table, out)
-    print(*summarize(imported), f"Wrote {out}", sep="\n")
+        dataset = from_file(file, **options)
+    except Ambiguous as error:
+        raise Ambiguous(error.question, error.choices, lambda how: _command(context.params | how)) from None
+    dataset.save(out)
+    print(dataset.summary(), f"Wrote {out}", sep="\n")
 
 
-def _command(context: typer.Context, changes: dict[str, Any]) -> str:
-    """The user's own command with some options changed, quoted for a POSIX shell."""
-    given = dict(context.params)
-    for option, value in changes.items():
-        if isinstance(value, list):
-            # A name with a comma in it is told from a list by having an option to itself.
-            entries = [",".join(name for name in value if "," not in name), *(n for n in value if "," in n)]
-            value = entries if option == "features" else [*(given[option] or ()), *filter(None, entries)]
-        given[option] = value
-    file = str(given.pop("file"))
+def _command(options: dict[str, Any]) -> str:
+    """Return the command that has these options, quoted for a POSIX shell."""
+    file = str(options.pop("file"))
     words = ["preceptor", "import", f"./{file}" if file.startswith("-") else file]
-    for option, value in given.items():
-        flag = "--" + option.replace("_", "-")
-        if value is True:
-            words.append(flag)
-        elif value is not None and value is not False:
-            for one in value if isinstance(value, list | tuple) else [value]:
-                words += [flag, str(one)]
+    for name, value in options.items():
+        if isinstance(value, list):
+            # A name with a comma in it is told from a list by having a flag to itself.
+            apart = [one for one in value if "," in one]
+            together = ",".join(one for one in value if one not in apart)
+            value = (together, *apart) if together or not apart else tuple(apart)
+        flag = "--" + name.replace("_", "-")
+        for one in value if isinstance(value, tuple) else [value]:
+            if one is not None and one is not False:
+                words += [flag] if one is True else [flag, str(one)]
     return shlex.join(words)

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
-from preceptor.commands.importing import commands
+from preceptor.cli import cli
 from preceptor.core.errors import InvalidInput
 from preceptor_training.data.folder import read_dataset
 
@@ -38,7 +38,7 @@ def run_import(tmp_path):
             source.to_csv(tmp_path / "log.csv", index=False)
             source = tmp_path / "log.csv"
         named = [] if "--tutor" in options else ["--name", "logic"]
-        result = CliRunner().invoke(commands, list(map(str, [source, "--out", out, *named, *options])))
+        result = CliRunner().invoke(cli, list(map(str, ["import", source, "--out", out, *named, *options])))
         if result.exception:
             assert not out.exists()
             raise result.exception
@@ -55,11 +55,11 @@ def refusal(run_import):
         with pytest.raises(InvalidInput) as raised:
             run_import(source, *options)
         lines = raised.value.message.splitlines()
-        offered = [shlex.split(line)[2:] for line in lines if line.startswith("  preceptor import ")]
+        offered = [shlex.split(line)[1:] for line in lines if line.startswith("  preceptor import ")]
 
         def paste(number=0):
             words = offered[number]
-            CliRunner().invoke(commands, words, catch_exceptions=False)
+            CliRunner().invoke(cli, words, catch_exceptions=False)
             return read_dataset(Path(words[words.index("--out") + 1]))
 
         return raised.value.message, paste

@@ -13,7 +13,7 @@ import statsmodels.formula.api as smf
 from preceptor.core.errors import InvalidInput
 from preceptor.core.tutor import Tutor
 from preceptor_training.data.checking import make_dataset
-from preceptor_training.importing.screening import Evidence, screen
+from preceptor_training.importing.screening import Screening, Severity
 
 BEFORE = ("--state", "before")
 STUDENTS = 400
@@ -118,6 +118,51 @@ def test_a_column_that_could_be_a_confounder_or_a_result_gets_a_command_for_each
     assert (paste(0).tutor.features, paste(1).tutor.features) == (("prior",), ("prior", "y"))
 
 
+@pytest.mark.parametrize("logged", [{}, {"probability": 0.5}])
+def test_parts_that_add_up_to_the_reward_are_outcomes(run_import, refusal, logged):
+    log = make_trial(effect=0.1).assign(**logged)
+    parts = {"one": log["reward"] / 2 + noise(7), "other": log["reward"] / 2 - noise(7)}
+    log = log.drop(columns="reward").assign(**parts, reward=log["reward"]).round(1)
+    for options in ([], BEFORE, ["--features", "prior,one,other"]):
+        message, paste = refusal(log, *options)
+        assert "together give the reward exactly (one, other)" in message
+        assert paste().tutor.features == ("prior",)
+
+
+def test_a_gain_beside_the_prior_score_is_refused(run_import, refusal):
+    log = make_trial(effect=0.1).assign(prior=lambda log: 3 * log["prior"])
+    log["gain"] = log["reward"] - log["prior"]
+    assert "gain is one of several" in refusal(log, *BEFORE, "--keep", "prior")[0]
+    assert run_import(log, "--features", "prior")[0].tutor.features == ("prior",)
+
+
+@pytest.mark.parametrize(
+    ("interaction", "options"), [(0, []), (0, ["--features", ""]), (1, ["--features", "prior"])]
+)
+def test_false_probabilities_are_not_hidden_by_leaving_out_the_confounder(refusal, interaction, options):
+    log = make_trial(effect=0).drop(columns="reward").assign(probability=0.5, y=noise(7))
+    cause = log["y"] * (np.sign(log["prior"]) if interaction else 1)
+    log = log.assign(action=np.where(cause + noise(8) / 2 > 0, "WE", "PS"), reward=cause + noise(9))
+    message, paste = refusal(log, *options)
+    assert "y came after the action" in message and "so that the probabilities are wrong" in message
+    assert "y" not in paste(0).tutor.features
+    adjusted = paste(1)
+    assert "y" in adjusted.tutor.features and adjusted.table["probability"].isna().all()
+
+
+def test_a_result_that_leaves_the_effect_standing_can_be_left_out(run_import):
+    log = make_trial().assign(probability=0.5, y=lambda log: (log["action"] == "WE") + noise(7))
+    assert len(run_import(log[[*log.columns.drop("reward"), "reward"]], "--features", "prior")[0]) == STUDENTS
+
+
+def test_a_pretest_in_marks_is_not_dropped_in_silence(run_import, refusal):
+    log = make_trial().assign(pretest=np.arange(STUDENTS) % 21)
+    message, paste = refusal(log, "--features", "prior")
+    assert "--max-score" in message
+    assert (paste(0).tutor.features, paste(1).tutor.features) == (("prior", "pretest_feature"), ("prior",))
+    assert run_import(log, "--features", "prior", "--max-score", 20)[0].table["pretest"].max() == 1
+
+
 def test_a_tutors_strict_rule_is_imported(run_import, refusal):
     log = make_trial().assign(action=lambda log: np.where(log["prior"] < 0, "WE", "PS"))
     assert run_import(log, *BEFORE)[0].tutor.features == ("prior",)
@@ -136,8 +181,8 @@ def test_honest_features_are_seldom_refused():
         log = make_trial(seed=seed).assign(probability=0.5)
         columns = {"prior": log["prior"].to_numpy(), "rare": 1.0 * (noise([seed, 3]) > 2.3)}
         columns["sparse"] = np.where(log["prior"] > 1, np.exp(3 * noise([seed, 4])), np.nan)
-        found = screen(columns, make_dataset(tutor, log))
-        refused += any(finding.evidence >= Evidence.STRONG for finding in found.values())
+        found = Screening(columns, make_dataset(tutor, log)).objections(columns)
+        refused += any(objection.severity >= Severity.STRONG for objection in found.values())
     assert refused <= 1
 
 

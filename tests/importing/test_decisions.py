@@ -198,6 +198,7 @@ def test_a_two_level_log_shows_its_action_table(run_import, tmp_path):
         ({"episode": "1.23457E+11"}, [], "line 2, column episode"),
         ({"problem": "1.23457E+11"}, [], "line 2, column problem"),
         ({"student": range(180)}, ["--state", "after"], "each episode has one row"),
+        ({"sex": ["f", "m"] * 90}, ["--features", "sex"], "'f' is text, like most of the column"),
         ({}, ["--features", "Prior*"], "matches none"),
         ({}, ["--name", "my tutor"], "name"),
     ],

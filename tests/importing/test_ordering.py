@@ -55,3 +55,35 @@ def test_a_file_whose_times_run_backwards_is_not_taken_in_its_own_order(refusal,
     _, paste = refusal(log.assign(Created=TIMES)[::-1], "--state", "after")
     assert set(paste(0).table.groupby("student")["problem"].sum()) == {"p0p1p2p3p4p5"}
     assert set(paste(1).table.groupby("student")["problem"].sum()) == {"p5p4p3p2p1p0"}
+
+
+@pytest.mark.parametrize(
+    ("column", "stamp"), [("order_id", {}), ("Step Number", {"at": "2025-03-04"}), ("log_id", {})]
+)
+def test_an_unused_counter_that_runs_against_the_rows_is_asked_about(refusal, log, column, stamp):
+    _, paste = refusal(log.assign(**{column: 7 * log.index}, **stamp)[::-1], "--features", "mastery")
+    assert set(paste(0).table.groupby("student")["problem"].sum()) == {"p0p1p2p3p4p5"}
+    assert set(paste(1).table.groupby("student")["problem"].sum()) == {"p5p4p3p2p1p0"}
+
+
+def test_random_ids_and_counters_that_restart_are_no_order(run_import, log):
+    ids = np.random.default_rng(0).permutation(10_000)[:180]
+    assert len(run_import(log.assign(event_id=ids, step=log.index % 2), *BEFORE)[0]) == 180
+
+
+@pytest.mark.parametrize(
+    "extra", [{"event_id": np.arange(187) ** 2}, {"export": ["monday"] * 180 + ["tuesday"] * 7}]
+)
+def test_bookkeeping_does_not_hide_a_repeat(refusal, log, extra):
+    log["at"] = TIMES
+    message, paste = refusal(pd.concat([log, log[:7]]).assign(**extra), *BEFORE)
+    assert (
+        f"7 of the 187 rows repeat an earlier one in this way (not comparing {next(iter(extra))})" in message
+    )
+    assert len(paste()) == 180
+
+
+def test_rows_of_one_second_that_name_different_steps_are_kept(run_import, log):
+    log = log.assign(at=TIMES, part="first")
+    both = pd.concat([log, log[:7].assign(part="second")]).sort_index(kind="stable")
+    assert len(run_import(both, *BEFORE)[0]) == 187

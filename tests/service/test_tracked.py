@@ -6,9 +6,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from preceptor.core.tables.reading import read_table
-from preceptor_training.importing.request import Request
-from preceptor_training.importing.steps import import_steps
+import preceptor
 from tests.support.policies import TRACKED
 
 FEATURES = list(TRACKED.features)
@@ -60,7 +58,7 @@ def test_served_features_are_those_that_import_gives(
                 )
 
     pd.DataFrame(rows).to_csv(path := tmp_path / "steps.csv", index=False)
-    offline = import_steps(read_table(path), Request({name: name for name in rows[0]}, tutor=TRACKED)).table
+    offline = preceptor.from_file(path, tutor=TRACKED).frame
     np.testing.assert_array_equal(lessons.table()[FEATURES], offline[FEATURES])
     assert lessons.check_predict_reproduces() == len(offline)
 

@@ -26,18 +26,19 @@ def track(
     steps: Steps,
     decided: np.ndarray | None = None,
     opens: np.ndarray | None = None,
+    out: np.ndarray | None = None,
 ) -> Tracked:
     """Each episode's steps are in time order; episodes, numbered from 0, may interleave.
 
     The masks mark the steps that follow a step-level decision (by default, all) and a problem-level one (by
     default, `opens_problem`). A problem's skills are those of its steps anywhere in the table, since one
-    student's own later steps were not yet known.
+    student's own later steps were not yet known. The features are written into `out`, if it is given.
     """
     decided = np.ones(len(steps), dtype=bool) if decided is None else decided
     opens = opens_problem(episode, steps.problem) if opens is None else opens
     slots = np.flatnonzero(np.column_stack([opens, decided]))
     row, level = np.divmod(slots, 2)
-    features = np.empty((len(slots), len(tutor.features)), dtype=np.float32)
+    features = np.empty((len(slots), len(tutor.features)), dtype=np.float32) if out is None else out
     problem, problem_skills = _skills_by_problem(steps)
 
     tracker = Tracker(tutor)

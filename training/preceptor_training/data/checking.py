@@ -1,4 +1,4 @@
-"""Turns a typed table in the dataset format into a `Dataset`, or says what is wrong with it."""
+"""Validates a typed table in the dataset format, and makes a `Dataset` of it."""
 
 from collections.abc import Callable, Sequence
 
@@ -18,7 +18,7 @@ from preceptor.core.columns import (
     kind_of,
 )
 from preceptor.core.errors import InvalidInput, some
-from preceptor.core.fold import Decisions, policy_inputs
+from preceptor.core.fold import Decisions
 from preceptor.core.tutor import Tutor
 from preceptor_training.data.dataset import Dataset
 
@@ -33,44 +33,45 @@ Place = Callable[[int], str]
 def make_dataset(
     tutor: Tutor,
     table: pd.DataFrame,
-    features: np.ndarray | None = None,
+    features: np.ndarray | Callable[[str], pd.Series] | None = None,
     place: Place = lambda row: f"row {row + 1}",
 ) -> Dataset:
-    """The features are the table's own columns, unless they are given as a matrix in the tutor's order."""
+    """Make a dataset whose features are the table's own columns, unless `features` gives them.
+
+    That is a matrix in the tutor's order, or a function that reads one by name. `place` names a row.
+    """
     needed = ["student", "action", *(tutor.features if features is None else ())]
     if missing := [column for column in needed if column not in table]:
         raise InvalidInput(f"the table has no column for {some(missing)}")
-    if features is None:
-        features = feature_matrix(tutor, len(table), table.__getitem__, place)
-    # One pass over the whole matrix is far quicker than one down each column, which only names the fault.
-    elif (
-        features.size
-        and max(np.fmax.reduce(features, None), -np.fmin.reduce(features, None)) > LARGEST_NUMBER
-    ):
-        for name, column in zip(tutor.features, features.T, strict=True):
-            _check_range(name, column, -LARGEST_NUMBER, LARGEST_NUMBER, place)
+    features = table.__getitem__ if features is None else features
     table = _typed(table, place)
 
     episode = table.groupby(["student", "episode"], sort=False).ngroup().to_numpy(dtype=np.int64)
     level = _positions(table["level"], LEVELS, place)
     action = _positions(table["action"], tutor.action_names, place)
     allowed = _allowed(tutor, table, episode, level, action, place)
-    inputs = policy_inputs(features, table["pretest"].groupby(episode).transform("last").to_numpy())
+    inputs = _inputs(tutor, features, table["pretest"].groupby(episode).transform("last"), place)
     chooser = _positions(table["chosen_by"], CHOOSERS, place)
     return Dataset(tutor, table, Decisions(episode, inputs, level, allowed, action, chooser))
 
 
-def feature_matrix(tutor: Tutor, rows: int, read: Callable[[str], pd.Series], place: Place) -> np.ndarray:
-    """Filled a few columns at a time, so that no float64 copy of the whole is ever made."""
-    matrix = np.empty((rows, len(tutor.features)), dtype=np.float32)
+def _inputs(
+    tutor: Tutor, features: np.ndarray | Callable[[str], pd.Series], pretest: pd.Series, place: Place
+) -> np.ndarray:
+    """Return the matrix of `Tutor.inputs`. It is filled in blocks, so that the whole is never copied."""
+    inputs = np.empty((len(pretest), len(tutor.inputs)), dtype=np.float32)
+    inputs[:, -1] = pretest
     for start in range(0, len(tutor.features), COLUMNS_AT_ONCE):
-        block = []
-        for name in tutor.features[start : start + COLUMNS_AT_ONCE]:
-            values = read(name).to_numpy(dtype=np.float64, na_value=np.nan)
-            _check_range(name, values, -LARGEST_NUMBER, LARGEST_NUMBER, place)
-            block.append(values.astype(np.float32))
-        matrix[:, start : start + COLUMNS_AT_ONCE] = np.array(block).T
-    return matrix
+        names = tutor.features[start : start + COLUMNS_AT_ONCE]
+        columns = slice(start, start + len(names))
+        if callable(features):
+            block = np.array([features(name).to_numpy(np.float64, na_value=np.nan) for name in names]).T
+        else:
+            block = features[:, columns]
+        for column in np.flatnonzero((np.abs(block) > LARGEST_NUMBER).any(axis=0)):
+            _check_range(names[column], block[:, column], -LARGEST_NUMBER, LARGEST_NUMBER, place)
+        inputs[:, columns] = block
+    return inputs
 
 
 def empty_dataset(tutor: Tutor) -> Dataset:

@@ -190,10 +190,8 @@ class Dataset:
         if keep.all():
             return self
         episode = self.decisions.episode
-        owner = pd.Series(np.where(keep, np.arange(len(self)), np.nan))
-        owner = owner.groupby(episode).ffill().groupby(episode).bfill()
-        reward = self.table["reward"].groupby(owner).sum(min_count=1)
-        whole = self.episodes.iloc[episode[keep]].assign(reward=reward.to_numpy()).reset_index(drop=True)
+        reward = rewards.credit_rewards(self.table["reward"].to_numpy(), episode, keep)
+        whole = self.episodes.iloc[episode[keep]].assign(reward=reward).reset_index(drop=True)
         kept = self.rows(keep)
         return replace(kept, table=kept.table.assign(**whole))
 

@@ -1,4 +1,4 @@
-"""A dataset at rest: a folder with the tutor's definition and its table."""
+"""Reads and writes a dataset folder, which holds the tutor's definition and its table."""
 
 import re
 from dataclasses import replace
@@ -21,10 +21,11 @@ from preceptor.core.columns import (
 from preceptor.core.errors import InvalidInput, some
 from preceptor.core.outputs import staged_folder
 from preceptor.core.tables.parquet import read_parquet
+from preceptor.core.tables.reading import read_table
 from preceptor.core.tables.table import Table
 from preceptor.core.tables.writing import FORMULA
 from preceptor.core.tutor import Tutor
-from preceptor_training.data.checking import empty_dataset, feature_matrix, make_dataset
+from preceptor_training.data.checking import empty_dataset, make_dataset
 from preceptor_training.data.dataset import Dataset
 
 ROW_GROUP = 65_536
@@ -32,7 +33,7 @@ GUARDED = "^'" + FORMULA.pattern.removeprefix("^")
 
 
 def read_dataset(path: Path) -> Dataset:
-    """A dataset folder; or a tutor's TOML file alone, as a dataset with no rows."""
+    """Read a dataset folder. A tutor's TOML file alone gives a dataset with no rows."""
     if path.is_file() and path.suffix.lower() == ".toml":
         return empty_dataset(Tutor.read(path))
     file = _table_file(path)
@@ -41,12 +42,9 @@ def read_dataset(path: Path) -> Dataset:
     table = _read_csv(file, expected) if file.name == CSV_FILE else read_parquet(file)
     if missing := [name for name in expected if table.get(name) is None]:
         raise InvalidInput(f"{file} has no column for {some(missing)}")
-
-    def place(row: int) -> str:
-        return f"{file}, {table.place(row)}"
-
-    features = feature_matrix(tutor, len(table), table.numbers, place)
-    return make_dataset(tutor, _format_columns(tutor, table), features, place)
+    return make_dataset(
+        tutor, _format_columns(tutor, table), table.numbers, lambda row: f"{file}, {table.place(row)}"
+    )
 
 
 def _table_file(folder: Path) -> Path:
@@ -66,10 +64,6 @@ def _table_file(folder: Path) -> Path:
 
 def _read_csv(file: Path, expected: list[str]) -> Table:
     """Read an export, without the apostrophe that it puts before text that looks like a formula."""
-    from preceptor.core.tables.reading import (
-        read_table,  # loads DuckDB, which a Parquet dataset does not need
-    )
-
     table = read_table(file, expected)
     if table.get("student"):
         table.ids("student")  # a spreadsheet may have saved the file since, and rounded them

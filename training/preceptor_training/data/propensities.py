@@ -1,9 +1,9 @@
-"""The logging policy's probability of every action on every row: as logged, or else estimated.
+"""Propensities: the logging policy's probability of each action on each row, as logged or else estimated.
 
-An estimate for a row comes from models that never saw its student.
+Estimates are cross-fitted, so that a row's estimate comes from models that never saw its student.
 """
 
-from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +14,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import OneHotEncoder
 
 from preceptor_training.data.dataset import Dataset
+from preceptor_training.stats.cross_fitting import FOLDS, cross_fit
 
-FOLDS = 4
 FITTING_ROWS = 12_000
 FEWEST_ROWS = 60  # below this, only the actions' frequencies are estimated
 FLOOR = 1e-3
@@ -33,7 +33,10 @@ def logging_probabilities(dataset: Dataset, seed: int = 0) -> Propensities:
 
 
 def expected_probabilities(dataset: Dataset, seed: int = 0) -> np.ndarray:
-    """Probabilities that do not depend on the action drawn: as logged if that tells all, else estimated."""
+    """Return propensities that do not depend on which action was drawn.
+
+    They are the logged ones where those determine every action's, and are otherwise estimated.
+    """
     rows = dataset.decisions
     probabilities = rows.allowed / rows.allowed.sum(axis=1, keepdims=True)
     logged = dataset.table["probability"].to_numpy()
@@ -47,7 +50,7 @@ def expected_probabilities(dataset: Dataset, seed: int = 0) -> np.ndarray:
 
 
 def with_logged(dataset: Dataset, expected: np.ndarray) -> Propensities:
-    """A log holds the taken action's probability alone; the others share the rest as in `expected`."""
+    """Give the taken action its logged probability. The others share the rest in proportion to `expected`."""
     rows, logged = dataset.decisions, dataset.table["probability"].to_numpy()
     known = dataset.free & (logged > 0)
     taken = np.eye(rows.allowed.shape[1], dtype=bool)[rows.action[known]]
@@ -59,33 +62,28 @@ def with_logged(dataset: Dataset, expected: np.ndarray) -> Propensities:
 
 
 def _estimate(dataset: Dataset, here: np.ndarray, seed: int) -> np.ndarray:
-    """Ever richer models, each kept only if held-out students clearly prefer it to the best before it."""
+    """Cross-fit ever richer propensity models.
+
+    One replaces the best so far only if its held-out log-likelihood is higher by a standard error.
+    """
     rows = dataset.decisions[here]
     folds = dataset.folds(FOLDS, seed)[rows.episode]
     rng = np.random.default_rng(seed)
 
-    def held_out(predict: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
-        chances = np.ones(rows.allowed.shape)
-        for fold in np.unique(folds):
-            fitting = rng.permutation(np.flatnonzero(folds != fold))[:FITTING_ROWS]
-            chances[folds == fold] = predict(fitting, folds == fold)
-        chances = np.where(rows.allowed, np.maximum(chances, FLOOR), 0)
-        return chances / chances.sum(axis=1, keepdims=True)
-
-    def frequencies(fitting: np.ndarray, _: np.ndarray) -> np.ndarray:
+    def predict(
+        model: ClassifierMixin | None, inputs: np.ndarray, others: np.ndarray, held: np.ndarray
+    ) -> np.ndarray:
+        """Without a model, or with too few rows for one, predict the actions' frequencies."""
+        fitting = rng.permutation(np.flatnonzero(others))[:FITTING_ROWS]
         counts = np.bincount(rows.action[fitting], minlength=rows.allowed.shape[1])
-        return (counts + 0.5) / (rows.allowed[fitting].sum(axis=0) + 1)
-
-    def fitted(model: ClassifierMixin, inputs: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-        def predict(fitting: np.ndarray, held: np.ndarray) -> np.ndarray:
-            if len(fitting) < FEWEST_ROWS or len(np.unique(rows.action[fitting])) < 2:
-                return frequencies(fitting, held)
+        chances = np.zeros(rows.allowed[held].shape)
+        if model is None or len(fitting) < FEWEST_ROWS or np.count_nonzero(counts) < 2:
+            chances[:] = (counts + 0.5) / (rows.allowed[fitting].sum(axis=0) + 1)
+        else:
             fit = clone(model).fit(inputs[fitting], rows.action[fitting])
-            chances = np.zeros((held.sum(), rows.allowed.shape[1]))
             chances[:, fit.classes_] = fit.predict_proba(inputs[held])
-            return chances
-
-        return predict
+        chances = np.where(rows.allowed[held], np.maximum(chances, FLOOR), 0)
+        return chances / chances.sum(axis=1, keepdims=True)
 
     context = _context(dataset, here)
     ranks = pd.DataFrame(rows.inputs).rank(pct=True).fillna(0.5).to_numpy(dtype=np.float32) - 0.5
@@ -94,13 +92,14 @@ def _estimate(dataset: Dataset, here: np.ndarray, seed: int) -> np.ndarray:
         learning_rate=0.25, max_iter=25, max_depth=3, max_bins=63, l2_regularization=10, early_stopping=False
     )
     candidates = [
-        frequencies,
-        fitted(LogisticRegression(C=10, tol=1e-3, max_iter=1000), context),
-        fitted(LogisticRegression(C=0.3, tol=1e-3, max_iter=1000), everything),
-        fitted(trees, everything),
+        (None, context),
+        (LogisticRegression(C=10, tol=1e-3, max_iter=1000), context),
+        (LogisticRegression(C=0.3, tol=1e-3, max_iter=1000), everything),
+        (trees, everything),
     ]
     best = rows.allowed / rows.allowed.sum(axis=1, keepdims=True)
-    for chances in map(held_out, candidates):
+    for model, inputs in candidates:
+        chances = cross_fit(partial(predict, model, inputs), folds)
         gains = np.log(chances[np.arange(len(rows)), rows.action] / best[np.arange(len(rows)), rows.action])
         by_episode = np.bincount(rows.episode, gains)[np.unique(rows.episode)]
         if by_episode.sum() > by_episode.std() * np.sqrt(len(by_episode)):
@@ -109,7 +108,7 @@ def _estimate(dataset: Dataset, here: np.ndarray, seed: int) -> np.ndarray:
 
 
 def _context(dataset: Dataset, here: np.ndarray) -> np.ndarray:
-    """What a chooser may go by besides the features: the problem, its own name, and earlier choices."""
+    """Encode the covariates besides the features: the problem, who chose, and the earlier actions."""
     rows = dataset.decisions
     names = dataset.table[["problem", "chosen_by", "policy", "condition", "cohort"]].fillna("")
     groups = [rows.episode, rows.level]
@@ -118,5 +117,5 @@ def _context(dataset: Dataset, here: np.ndarray) -> np.ndarray:
     taken = pd.DataFrame(np.eye(rows.allowed.shape[1])[rows.action])
     earlier = (taken.groupby(groups).cumsum() - taken).to_numpy()[here]
     shares = earlier / (earlier.sum(axis=1, keepdims=True) + 1)
-    marks = encoder.fit_transform(names.assign(previous=previous).iloc[here])
-    return np.hstack([marks, rows.allowed[here], shares], dtype=np.float32)
+    indicators = encoder.fit_transform(names.assign(previous=previous).iloc[here])
+    return np.hstack([indicators, rows.allowed[here], shares], dtype=np.float32)

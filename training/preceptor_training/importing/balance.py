@@ -10,11 +10,13 @@ from preceptor_training.data.dataset import Dataset
 from preceptor_training.importing.ranks import FEWEST_ROWS, changes, rank_scores
 
 FALSE_ALARM = 0.005  # for all of a table's tests together (Bonferroni)
+SUGGESTIVE_Z = 2
+SEARCH_Z = 1  # added to the critical value, for a search among interactions
 MOST_ACTIONS = 8
 TRACE_SHARE, STRAY_SHARE = 0.2, 0.02  # real logs have a few faulty rows
 
 
-class Contrast(NamedTuple):
+class ActionContrast(NamedTuple):
     """One action against the others that were open, on some of the sampled rows."""
 
     action: str
@@ -36,16 +38,16 @@ class Balance:
             FALSE_ALARM / 2 / max(views * columns * len(self._contrasts), 1)
         )
 
-    def worst(self, values: np.ndarray) -> tuple[Contrast | None, float]:
-        """The contrast in which a column, its change or its being empty is most out of balance, and its z."""
+    def worst(self, values: np.ndarray) -> tuple[ActionContrast | None, float]:
+        """Find the contrast where a column, its change or its being empty is least balanced, and its z."""
         views = (values, np.isnan(values), changes(values, self._episode))
         tests = [
             (one, self._z(rank_scores(view[one.rows]), one)) for one in self._contrasts for view in views
         ]
         return max(tests, key=lambda test: test[1], default=(None, 0.0))
 
-    def trace(self, values: np.ndarray, contrast: Contrast) -> str | None:
-        """Describe a column that is all but idle on one side of a contrast, and often active on the other."""
+    def trace(self, values: np.ndarray, contrast: ActionContrast) -> str | None:
+        """Describe how a column is filled in or moves on only one side of a contrast, if it does."""
         own, change = values[contrast.rows], changes(values, self._episode)[contrast.rows]
         filled, everywhere = np.nan_to_num(own), np.ones(len(own), dtype=bool)
         for side, word in ((contrast.taken, "is"), (~contrast.taken, "is not")):
@@ -62,13 +64,42 @@ class Balance:
                     return f"{verb} only where the action {word} {contrast.action}"
         return None
 
-    def given(self, reward: np.ndarray, values: np.ndarray, contrast: Contrast) -> float:
-        """The z that is left once the reward is regressed out of a column. An echo of it has none left."""
-        own, reward = rank_scores(values[contrast.rows]), rank_scores(reward[contrast.rows])
-        return self._z(own - reward * (own @ reward) / max(reward @ reward, 1), contrast)
+    def given(self, covariate: np.ndarray, values: np.ndarray, contrast: ActionContrast) -> float:
+        """Return the z of a column once a covariate is regressed out of it."""
+        own, other = rank_scores(values[contrast.rows]), rank_scores(covariate[contrast.rows])
+        return self._z(own - other * (own @ other) / max(other @ other, 1), contrast)
 
-    def _z(self, scores: np.ndarray, contrast: Contrast) -> float:
-        """The largest of three variances keeps it sound for rare actions and for arms given to students."""
+    def confounders(
+        self, columns: dict[str, np.ndarray], omitted: list[str], reward: np.ndarray
+    ) -> list[str]:
+        """Find omitted columns that contradict the logged probabilities, and explain the reward's difference.
+
+        A tutor may choose by two columns together, so each one's strongest interaction is tested too.
+        """
+        found = []
+        for contrast in self._contrasts:
+            if not (contrast.logged and omitted):
+                continue
+            if (effect := self._z(rank_scores(reward[contrast.rows]), contrast)) < SUGGESTIVE_Z:
+                continue
+            scores = np.column_stack([np.ones(len(reward)), *map(rank_scores, columns.values())])
+            own = scores[contrast.rows]
+            for name in omitted:
+                column = 1 + list(columns).index(name)
+                partner = np.abs((own[:, column] * (contrast.taken - contrast.chance)) @ own).argmax()
+                for term in (scores[:, column], scores[:, column] * scores[:, partner]):
+                    imbalanced = (
+                        self._z(rank_scores(term[contrast.rows]), contrast) >= self.critical + SEARCH_Z
+                    )
+                    if imbalanced and self.given(term, reward, contrast) < max(effect / 2, SUGGESTIVE_Z):
+                        found.append(name)
+        return list(dict.fromkeys(found))
+
+    def _z(self, scores: np.ndarray, contrast: ActionContrast) -> float:
+        """Return the score statistic |sum x (a - p)| / sd, for a covariate x, action a and propensity p.
+
+        The variance is the largest of three: empirical, binomial (for rare actions) and clustered by student.
+        """
         terms = scores * (contrast.taken - contrast.chance)
         variance = max(
             np.square(terms).sum(),
@@ -78,18 +109,18 @@ class Balance:
         return float(abs(terms.sum()) / np.sqrt(variance)) if variance else 0
 
 
-def _contrasts(dataset: Dataset, sample: np.ndarray) -> Iterator[Contrast]:
-    """The commonest actions, among free rows that had the same actions open."""
+def _contrasts(dataset: Dataset, sample: np.ndarray) -> Iterator[ActionContrast]:
+    """Yield the commonest actions, each among the free rows that had the same actions open."""
     table = dataset.table.iloc[sample].reset_index(drop=True)
-    menus, menu = np.unique(dataset.decisions.allowed[sample], axis=0, return_inverse=True)
+    masks, mask = np.unique(dataset.decisions.allowed[sample], axis=0, return_inverse=True)
     free = table[dataset.free[sample]]
-    for number, group in free.groupby(menu[free.index]):
+    for number, group in free.groupby(mask[free.index]):
         if 2 * group["probability"].count() >= len(group):
             group = group.dropna(subset="probability")
         probability, shares = group["probability"], group["action"].value_counts(normalize=True)
         # A log has only the taken action's probability. That gives the others' if there is one other, or
         # if each action's probability is the same throughout.
-        binary, each = menus[number].sum() == 2, probability.groupby(group["action"])
+        binary, each = masks[number].sum() == 2, probability.groupby(group["action"])
         logged = bool(probability.notna().all() and (binary or (each.nunique() == 1).all()))
         logged &= binary or abs(each.first().sum() - 1) < 0.02
         if len(group) < FEWEST_ROWS or len(shares) < 2:
@@ -99,4 +130,4 @@ def _contrasts(dataset: Dataset, sample: np.ndarray) -> Iterator[Contrast]:
             chance = np.full(len(group), each.first()[action] if logged else shares[action])
             if logged and binary:
                 chance = np.where(taken, probability, 1 - probability)
-            yield Contrast(action, group.index.to_numpy(), taken, chance, logged)
+            yield ActionContrast(action, group.index.to_numpy(), taken, chance, logged)

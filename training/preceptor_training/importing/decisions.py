@@ -1,36 +1,27 @@
 """Turns a user's table with a row for each decision into a dataset."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from preceptor.core.errors import InvalidInput, some
+from preceptor.core.errors import InvalidInput
+from preceptor.core.options import option
 from preceptor.core.tables.table import Table
 from preceptor.core.tutor import Tutor
 from preceptor_training.data.checking import make_dataset
 from preceptor_training.data.dataset import Dataset
 from preceptor_training.importing.choosing import check_features
-from preceptor_training.importing.features import read_candidates, varies
-from preceptor_training.importing.forcing import forced_actions
+from preceptor_training.importing.features import describe_left_out, read_candidates, varies
 from preceptor_training.importing.request import Request
-from preceptor_training.importing.roles import read_roles
-from preceptor_training.importing.tutors import action_table, define_tutor
+from preceptor_training.importing.roles import Roles, read_roles
+from preceptor_training.importing.tutors import action_table, define_tutor, forced_actions
 
 FEWEST_REPEATS = 5
 
 
-@dataclass(frozen=True)
-class Imported:
-    tutor: Tutor
-    table: pd.DataFrame  # what is written: the dataset's columns and the features
-    checked: Dataset  # the same rows without their features
-    sources: dict[str, str]
-    left_out: dict[str, str]
-    notes: list[str] = field(default_factory=list)
-
-
-def import_decisions(table: Table, request: Request) -> Imported:
+def import_decisions(table: Table, request: Request) -> Dataset:
     roles = read_roles(table, request)
     candidates = read_candidates(table, roles, request)
     features = {name: candidates.values[column] for column, name in candidates.chosen.items()}
@@ -42,38 +33,60 @@ def import_decisions(table: Table, request: Request) -> Imported:
         )
     if request.state == "after" and episode.max() + 1 == len(rows):
         raise InvalidInput(
-            "each episode has one row, so --state after leaves no earlier row to take a state from; "
-            "list the columns that were known beforehand with --features"
+            f"each episode has one row, so {option('state', 'after')} leaves no earlier row to take a state "
+            f"from; list the columns that were known beforehand with {option('features')}"
         )
     shown = {} if request.tutor else {"features": list(features), "actions": action_table(rows, episode)}
     tutor = define_tutor(request, rows, shown)
-    notes = roles.notes + count_reward_once(rows, episode)
-    checked = check_rows(tutor, rows, table, roles.rows.index.to_numpy())
-
-    notes += check_features(table, roles.sources, candidates, checked, request)
-    if constant := [name for name, values in features.items() if not varies(values)]:
-        notes.append(
-            f"Features that do not vary, and so teach a policy nothing: {some(constant, len(constant))}"
-        )
+    notes = count_reward_once(rows, episode)
+    state_row = np.arange(len(rows))
     if request.state == "after":
-        previous = pd.Series(np.arange(len(rows))).groupby(episode).shift(fill_value=-1).to_numpy()
-        for name, values in features.items():
-            features[name] = np.where(previous < 0, np.nan, values[previous])
+        state_row = pd.Series(state_row).groupby(episode).shift(fill_value=-1).to_numpy()
         notes.append("Each state is the student's previous row; a first decision's features are unknown.")
-    whole = pd.DataFrame({**rows, **features}, copy=False)
-    return Imported(tutor, whole, checked, roles.sources, candidates.left_out, notes)
+
+    def read(name: str) -> pd.Series:
+        return pd.Series(np.where(state_row < 0, np.nan, features[name][state_row]), copy=False)
+
+    dataset = validated(tutor, rows, read, table, roles.rows.index.to_numpy())
+    notes += check_features(table, roles.sources, candidates, dataset, request)
+    if constant := [name for name, values in features.items() if not varies(values)]:
+        notes.append(f"Features that do not vary, and so teach a policy nothing: {', '.join(constant)}")
+    return with_notes(dataset, roles, candidates.left_out, notes)
 
 
-def check_rows(tutor: Tutor, rows: pd.DataFrame, table: Table, origin: np.ndarray) -> Dataset:
-    """Mark forced problems in `rows`, unless the log says what was allowed, and validate them."""
-    if "allowed" not in rows and (forced := forced_actions(rows)).notna().any():
-        rows["allowed"] = forced
-    bare = tutor.model_copy(update={"features": ()})
-    return make_dataset(bare, rows, place=lambda row: f"{table.source}, {table.place(origin[row])}")
+def validated(
+    tutor: Tutor,
+    rows: pd.DataFrame,
+    features: np.ndarray | Callable[[str], pd.Series],
+    table: Table,
+    origin: np.ndarray,
+) -> Dataset:
+    """Make the dataset, with forced problems marked unless the log says what was allowed.
+
+    `origin` gives each row's place in the user's table, for errors.
+    """
+    if "allowed" not in rows:
+        rows = rows.assign(allowed=forced_actions(rows))
+    return make_dataset(tutor, rows, features, lambda row: f"{table.source}, {table.place(origin[row])}")
+
+
+def with_notes(dataset: Dataset, roles: Roles, left_out: dict[str, str], notes: list[str]) -> Dataset:
+    """Attach the account of every column, which ends the dataset's summary."""
+    used = (role if role == column else f"{role} = {column}" for role, column in roles.sources.items())
+    lines = [f"Columns used: {', '.join(used)}", *(describe_left_out(left_out) or ["Left out: nothing"])]
+    if "problem" not in roles.sources:
+        lines.append(f"Forced problems can be found only with {option('problem')}.")
+    if not dataset.episodes["reward"].count():
+        lines.append(
+            f"For a reward, give {option('reward')}, or {option('pretest')} and {option('posttest')}."
+        )
+    elif dataset.tutor.reward != "logged" and "reward" in roles.sources:
+        lines.append(f"The reward column is not used; {option('reward_kind', 'logged')} would use it.")
+    return replace(dataset, notes=(*lines, *roles.notes, *notes))
 
 
 def count_reward_once(rows: pd.DataFrame, episode: np.ndarray) -> list[str]:
-    """Rewards are summed, so a student's one result, repeated on every row, would be weighted by length."""
+    """Where one result is repeated on all of an episode's rows, keep the last, since rewards are summed."""
     if "reward" not in rows:
         return []
     each = rows["reward"].groupby(episode).agg(["count", "min", "max"]).query("count > 1")

@@ -1,6 +1,5 @@
 """Reads the columns that could describe the student's state, and picks those that the user asked for."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,55 +7,71 @@ import pandas as pd
 
 from preceptor.core.columns import kind_of
 from preceptor.core.errors import InvalidInput, some
+from preceptor.core.options import option
 from preceptor.core.tables.table import Table
-from preceptor_training.importing.ordering import is_row_number, is_unix_time
-from preceptor_training.importing.patterns import select
-from preceptor_training.importing.request import Request
+from preceptor_training.importing.ordering import ID, is_row_number, is_unix_time
+from preceptor_training.importing.request import Ambiguous, Request, select
 from preceptor_training.importing.roles import Roles
 
 SUFFIX = "_feature"
-ID = re.compile(r"(^|[\W_])(?i:id)$|[a-z](Id|ID)$")
 # Under these names, contents that do not fit the dataset's column are still known before the action.
 KNOWN_BEFORE = ("level", "pretest")
 
 
 @dataclass(frozen=True)
 class Candidates:
-    """Everything is keyed by the file's own column names, and values are in the order of `Roles.rows`."""
+    """The possible features, by the table's own column names. Values are in the order of `Roles.rows`."""
 
     values: dict[str, np.ndarray]  # every numeric column, since one that is left out may expose another
     chosen: dict[str, str]  # -> the feature's name
     named: set[str]  # listed one by one, by the user or the tutor's definition
-    vouched: set[str]
+    kept: set[str]  # accepted on the user's word, whatever the data show
+    ignored: set[str]
     left_out: dict[str, str]  # -> why
 
 
 def read_candidates(table: Table, roles: Roles, request: Request) -> Candidates:
     others = [column for column in table.columns if column not in roles.sources.values()]
     ignored, ignored_by_name = select(table, request.ignore, others)
-    vouched, vouched_by_name = select(table, request.keep, others)
+    kept, kept_by_name = select(table, request.keep, others)
     if request.tutor:
         names = _tutors_columns(table, request.tutor.features)
         wanted, named = list(names), set(names)
-        if strangers := sorted(vouched_by_name - named):
-            raise InvalidInput(f"--keep names {some(strangers)}, which --tutor does not list as a feature")
-        vouched = [column for column in vouched if column in named]
+        if strangers := sorted(kept_by_name - named):
+            raise InvalidInput(
+                f"{option('keep')} names {some(strangers)}, which the tutor does not list as a feature"
+            )
+        kept = [column for column in kept if column in named]
     else:
         names = {}
         wanted, named = select(table, request.features or [], others)
-    named |= vouched_by_name
+    named |= kept_by_name
     if both := sorted(named & ignored_by_name):
         raise InvalidInput(f"{some(both)} cannot be both a feature and ignored")
     listed = request.tutor is not None or request.features is not None
+    # A policy sees the pretest without being asked to, so the user would not think to list it.
+    pretest = table.get("pretest")
+    unread = pretest in roles.unfit and pretest not in {*wanted, *kept, *ignored}
+    if pretest and unread and request.features is not None and table.is_numeric(pretest):
+        raise Ambiguous(
+            f"column {pretest} was {roles.unfit[pretest]}.",
+            {
+                "To use it as it is, as a feature": {"features": [*request.features, pretest]},
+                "To hide it from the policy": request.ignoring(pretest),
+            },
+        )
 
     values, chosen, left_out = {}, {}, {}
     last = ~pd.Series(roles.episode).duplicated(keep="last").to_numpy()
-    for column in dict.fromkeys([*wanted, *others, *vouched]):
+    for column in dict.fromkeys([*wanted, *others, *kept]):
         reason = None
         if column not in named and column in ignored:
             reason = "ignored"
-        elif listed and column not in wanted and column not in vouched:
-            reason = "not asked for"
+        elif listed and column not in wanted and column not in kept:
+            reason = roles.unfit.get(column, "not asked for")
+        if column in named and not table.is_numeric(column):
+            fix = "is text, like most of the column; for a feature, give each category a column of 0 and 1"
+            table.refuse(column, table.text(column).str.contains(r"[^\W\d]", na=False), fix)
         try:
             if column in named or table.is_numeric(column):
                 values[column] = table.numbers(column).to_numpy()[roles.rows.index]
@@ -66,7 +81,7 @@ def read_candidates(table: Table, roles: Roles, request: Request) -> Candidates:
             if column in named or (request.chooses_features and not reason):
                 raise
             reason = reason or error.message.removeprefix(f"{table.source}, ")
-        if not reason and column not in named and column not in vouched:
+        if not reason and column not in named and column not in kept:
             if column in roles.unfit and column not in map(table.get, KNOWN_BEFORE):
                 reason = roles.unfit[column]
             else:
@@ -75,7 +90,7 @@ def read_candidates(table: Table, roles: Roles, request: Request) -> Candidates:
             left_out[column] = reason
         else:
             chosen[column] = names.get(column) or (column + SUFFIX if kind_of(column) else column)
-    return Candidates(values, chosen, named, set(vouched), left_out)
+    return Candidates(values, chosen, named, set(kept), set(ignored), left_out)
 
 
 def describe_left_out(left_out: dict[str, str]) -> list[str]:
@@ -97,7 +112,7 @@ def _tutors_columns(table: Table, features: tuple[str, ...]) -> dict[str, str]:
 
 
 def _no_measurement(column: str, values: np.ndarray, last: np.ndarray) -> str | None:
-    """Why a numeric column measures nothing about a student's state, if it does not."""
+    """Return the reason why a numeric column is not a measurement of the student's state, or None."""
     if ID.search(column) or is_row_number(values):
         return "id"
     if is_unix_time(values):

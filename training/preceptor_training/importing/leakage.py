@@ -1,4 +1,4 @@
-"""Tells whether a row's features were recorded after its action.
+"""Tests for target leakage: whether a row's features were recorded after its action.
 
 An action leaves a trace, such as a counter that rises or a time that is zero. If features come after the
 action, the trace is in the action's own row. If they come before, it is in the next row, which then says
@@ -11,15 +11,19 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from preceptor_training.stats.cross_fitting import student_folds
+from preceptor_training.stats.ridge import CrossFittedRidge
+
 GIVEN_AWAY = 0.97  # AUC
 SUSPICIOUS = 0.85
 SURE_Z = 3.7  # the best of some hundred columns seldom gets this far by luck
 MOST_CELLS = 600_000
-FOLDS = 4
-RIDGE = 0.05
+RIDGE = 0.05  # the penalty for each row
 
 
 class Leak(NamedTuple):
+    """An action that the features of its own rows predict."""
+
     action: str
     auc: float
     column: str  # the one that tells most
@@ -36,7 +40,7 @@ class Leak(NamedTuple):
 def find_leak(
     features: dict[str, np.ndarray], action: np.ndarray, episode: np.ndarray, groups: list[np.ndarray]
 ) -> Leak | None:
-    """The action that its own rows reveal best, if suspiciously well. A group is rows with like choices."""
+    """Find the action that its own rows predict best, if suspiciously well. Each group is tested apart."""
     position = pd.Series(np.arange(len(episode))).groupby(episode)
     before, after = (position.shift(by, fill_value=-1).to_numpy() for by in (1, -1))
     names, leaks = list(features), []
@@ -46,68 +50,59 @@ def find_leak(
 
     for rows in groups if features else []:
         rows = np.random.default_rng(0).permutation(rows)[: min(max(MOST_CELLS // len(names), 1000), 5000)]
-        own = _Views(states(rows), states(before[rows]), episode[rows])
+        own = _ActionClassifier(states(rows), states(before[rows]), episode[rows])
         inner = rows[after[rows] >= 0]
         for actions in _contrasts(action[rows], own):
             taken = np.isin(action[rows], actions)
-            auc, column = own.reveal(taken)
+            auc, column = own.auc(taken)
             error = np.sqrt((len(rows) + 1) / (12 * taken.sum() * (~taken).sum()))  # Mann-Whitney
             if auc < SUSPICIOUS or (auc - 0.5) / error < SURE_Z:
                 continue
             explained = False
             if 0 < (later := np.isin(action[inner], actions)).sum() < len(inner):
-                trace = _Views(states(after[inner]), states(inner), episode[inner]).reveal(later)[0]
+                trace = _ActionClassifier(states(after[inner]), states(inner), episode[inner]).auc(later)[0]
                 explained = 1 - trace < (1 - auc) / 4 - 1 / len(inner)
             if auc >= GIVEN_AWAY or not explained:
                 leaks.append(Leak(" or ".join(actions), auc, names[column % len(names)], explained))
     return max(leaks, key=lambda leak: (leak.gives_away, leak.auc), default=None)
 
 
-def _contrasts(action: np.ndarray, views: "_Views") -> Iterator[list[str]]:
-    """Each of the commonest actions against the rest; with two actions, one contrast says it all."""
+def _contrasts(action: np.ndarray, classifier: "_ActionClassifier") -> Iterator[list[str]]:
+    """Yield the sets of actions to tell from the rest. With two actions, one contrast is enough."""
     names = pd.Series(action).value_counts().index
     for name in names[: 8 if len(names) > 2 else len(names) - 1]:
         yield [name]
     if len(names) > 3:
         # A counter that several actions raise gives none of them away by itself.
-        means = pd.DataFrame(views.changes).groupby(action).transform("mean")
+        means = pd.DataFrame(classifier.changes).groupby(action).transform("mean")
         column = means.var().fillna(0).argmax()
         raising = (means[column] > (means[column].min() + means[column].max()) / 2).to_numpy()
-        if _auc(views.changes[:, [column]], raising)[0] >= GIVEN_AWAY:
+        if _auc(classifier.changes[:, [column]], raising)[0] >= GIVEN_AWAY:
             yield sorted(set(action[raising]))
 
 
-class _Views:
-    """Ranks of each feature and of its change since the row before, and whether each is empty or zero."""
+class _ActionClassifier:
+    """Predicts an action from the ranks of the features and of their changes, and which are empty or zero."""
 
     def __init__(self, state: np.ndarray, earlier: np.ndarray, episode: np.ndarray) -> None:
         change = state - earlier
         self.columns = pd.DataFrame(np.hstack([state, change, np.isnan(state), state == 0])).rank().to_numpy()
         self.changes = self.columns[:, state.shape[1] : 2 * state.shape[1]]
-        self.fold = episode % FOLDS
-
-    def reveal(self, taken: np.ndarray) -> tuple[float, int]:
-        """The AUC of the best single column or of all together, and which column that is."""
-        single = _auc(self.columns, taken)
-        single = np.maximum(single, 1 - single)
-        together = _auc(pd.DataFrame(self._held_out_scores(taken)).rank().to_numpy(), taken)[0]
-        return float(max(single.max(), together)), int(single.argmax())
-
-    def _held_out_scores(self, taken: np.ndarray) -> np.ndarray:
-        """Ridge regression, each student scored by a fit to others."""
         ranks = pd.DataFrame(self.columns)
         design = ((ranks - ranks.mean()) / ranks.std()).loc[:, ranks.std() > 0].fillna(0).to_numpy()
-        target, scores = taken - taken.mean(), np.zeros(len(taken))
-        gram = design.T @ design + RIDGE * len(design) * np.eye(design.shape[1])
-        for fold in range(FOLDS):
-            held = self.fold == fold
-            weights = np.linalg.solve(gram - design[held].T @ design[held], design[~held].T @ target[~held])
-            scores[held] = design[held] @ weights
-        return scores
+        self._ridge = CrossFittedRidge(design, student_folds(episode), penalty=RIDGE * len(design))
+
+    def auc(self, taken: np.ndarray) -> tuple[float, int]:
+        """Return the AUC of the best column or of a cross-fitted ridge on all, and which column is best."""
+        single = _auc(self.columns, taken)
+        single = np.maximum(single, 1 - single)
+        scores = self._ridge.predict((taken - taken.mean())[:, None])
+        together = _auc(pd.DataFrame(scores).rank().to_numpy(), taken)[0]
+        return float(max(single.max(), together)), int(single.argmax())
 
 
 def _auc(ranks: np.ndarray, taken: np.ndarray) -> np.ndarray:
-    """For each column of ranks, over the rows where it is known; 0.5 if under half of either side is."""
+    """Return the AUC of each column of ranks where it is known, or 0.5 if under half of either class is."""
     known = ~np.isnan(ranks)
     yes, no = known[taken].sum(axis=0), known[~taken].sum(axis=0)
     auc = (np.nansum(ranks[taken], axis=0) - yes * (yes + 1) / 2) / np.maximum(yes * no, 1)

@@ -1,18 +1,25 @@
 """Puts each episode's rows in order, and finds rows that were logged twice."""
 
+import re
 from collections.abc import Collection
 from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 
-from preceptor.core.errors import InvalidInput
+from preceptor.core.errors import InvalidInput, some
 from preceptor.core.tables.table import Table
-from preceptor_training.importing.request import Request, Undecided
+from preceptor_training.importing.request import Ambiguous, Request
 
 FIRST_YEAR, LAST_YEAR = 1990, 2100  # a number that would be a time outside these is a counter
 CLOCK_TIME = r"\d.*\d:\d\d|\d{1,4}[./-]\d{1,2}[./-]\d{2,4}"
 MANY_ROWS = 20
+MOSTLY = 0.75  # some logs have a row for each of a step's skills, under one number
+ID = re.compile(r"(^|[\W_])(?i:id)$|[a-z](Id|ID)$")
+# Values alone cannot tell a counter from a measurement or a random id. The name only raises the question.
+COUNTER = re.compile(
+    r"(?i)((^|[ _])(order|seq|sequence)[ _]?(id)?|^(step|row|turn|event|trial)[ _]?)(n|no|num|number|index)?$"
+)
 
 
 def is_counter(table: Table, column: str) -> bool:
@@ -38,56 +45,105 @@ def is_row_number(values: np.ndarray) -> bool:
     return bool(spans and (values % 1 == 0).all() and pd.Series(values).is_unique)
 
 
-def sort_order(keys: pd.DataFrame, episode: np.ndarray) -> np.ndarray:
-    """The file's order, unless the keys run against it within an episode. A row with none keeps its place."""
-    if keys.columns.empty:
-        return np.arange(len(keys))
-    filled = keys.groupby(episode).ffill().groupby(episode).bfill()
-    order = np.lexsort((*(filled[name].rank(method="dense") for name in reversed(keys.columns)), episode))
-    return np.arange(len(keys)) if (order == np.argsort(episode, kind="stable")).all() else order
+def arrange(
+    table: Table,
+    rows: pd.DataFrame,
+    episode: np.ndarray,
+    keys: pd.DataFrame,
+    unused: list[str],
+    features: Collection[str],
+    request: Request,
+) -> np.ndarray:
+    """Return the positions of the rows to keep, in the order of `keys` within each episode.
+
+    `keys` holds the times and the counter that the user named, if any. Where they tie, the table's order
+    stands, unless the `unused` columns contradict it.
+    """
+    times = _unused_times(table, unused) if keys.columns.empty else {}
+    moments = pd.DataFrame(
+        {**keys, **{f"unused {name}": values for name, values in times.items()}}, rows.index
+    )
+    kept = np.flatnonzero(
+        ~_repeats(table, rows, moments, [one for one in unused if one not in times], request)
+    )
+
+    # A row with no key keeps its place after the row before it.
+    filled = keys.iloc[kept].groupby(episode[kept]).ffill().groupby(episode[kept]).bfill()
+    ranks = filled.assign(episode=episode[kept]).groupby(["episode", *keys], dropna=False).ngroup().to_numpy()
+    if "order" not in keys:
+        counters = _unused_counters(
+            table, [one for one in unused if one not in {*features, *times}], episode, kept
+        )
+        _check_ties(table, {"at": times, "order": counters}, kept, ranks, request)
+    in_order = not (pd.Series(ranks).groupby(episode[kept]).diff() < 0).any()
+    return kept if in_order else kept[np.argsort(ranks, kind="stable")]
 
 
-def unused_clocks(table: Table, unused: Collection[str]) -> dict[str, pd.Series]:
-    """The columns of times that no option names."""
-    clocks = {}
+def _unused_times(table: Table, unused: list[str]) -> dict[str, pd.Series]:
+    found = {}
     for column in unused:
         with suppress(InvalidInput):
             first = pd.Series(table.load(column).drop_null()[:MANY_ROWS].to_pylist(), dtype="object")
             numbers = pd.to_numeric(first, errors="coerce").dropna().to_numpy(dtype=float)
             if first.astype("str").str.contains(CLOCK_TIME).any() or (len(numbers) and is_unix_time(numbers)):
-                clocks[column] = table.times(column)
-    return clocks
+                found[column] = table.times(column)
+    return found
 
 
-def check_file_order(table: Table, clocks: dict[str, pd.Series], episode: np.ndarray) -> None:
-    """Refuse to go by the file's order where every column of times contradicts it."""
-    steps = {name: times.groupby(episode).diff().dt.total_seconds() for name, times in clocks.items()}
-    moving = {name: seconds for name, seconds in steps.items() if seconds.fillna(0).any()}
-    if moving and all((seconds < 0).any() for seconds in moving.values()):
-        column = next(iter(moving))
-        raise Undecided(
-            f"{table.source}, {table.place(int((moving[column] < 0).idxmax()))}: the time in column {column} "
+def _unused_counters(
+    table: Table, unused: list[str], episode: np.ndarray, kept: np.ndarray
+) -> dict[str, pd.Series]:
+    """Find the counters that seldom repeat in an episode, and the ids that fall on every row."""
+    found = {}
+    for column in unused:
+        if COUNTER.search(column) or ID.search(column):
+            with suppress(InvalidInput):
+                values = table.numbers(column)
+                each = values.iloc[kept].groupby(episode[kept])
+                counts = COUNTER.search(column) and each.nunique().sum() >= MOSTLY * len(kept)
+                if (values.dropna() % 1 == 0).all() and (counts or each.diff().max() < 0):
+                    found[column] = values
+    return found
+
+
+def _check_ties(
+    table: Table, found: dict[str, dict[str, pd.Series]], kept: np.ndarray, ties: np.ndarray, request: Request
+) -> None:
+    """Refuse the table's order where all the unused times and counters that move contradict it."""
+    falls = {}
+    for keyword, columns in found.items():
+        for column, values in columns.items():
+            change = values.rank().iloc[kept].groupby(ties).diff()
+            if change.fillna(0).any():
+                falls[keyword, column] = change < 0
+    if falls and all(fall.any() for fall in falls.values()):
+        (keyword, column), fall = next(iter(falls.items()))
+        raise Ambiguous(
+            f"{table.source}, {table.place(int(fall.idxmax()))}: the value in column {column} "
             "is earlier than on this student's row before, so the order of the rows is in doubt.",
-            {"To order the rows by it": {"at": column}, "To keep the file's order": {"ignore": [column]}},
+            {
+                "To order the rows by it": {keyword: column},
+                "To keep the order of the rows": request.ignoring(*(name for _, name in falls)),
+            },
         )
 
 
-def repeated_rows(
-    table: Table, rows: pd.DataFrame, others: Collection[str], moments: list[pd.Series], request: Request
+def _repeats(
+    table: Table, rows: pd.DataFrame, moments: pd.DataFrame, others: list[str], request: Request
 ) -> np.ndarray:
-    """Which rows to drop as repeats of an earlier one, in `rows` and in the file's `others` columns.
+    """Return a mask of the rows to drop, because they repeat an earlier one.
 
-    Equal rows can be separate events, so they raise the question only where one of `moments`, a time of day
-    or a counter, is equal too; where every row has a twin; or where each episode would else have one row.
+    Equal rows can be separate events. They are taken for repeats where a time of day or a counter in `moments`
+    is equal too, where every row has a twin, or where each episode would otherwise have one row.
     """
-    nothing = np.zeros(len(rows), dtype=bool)
+    stamped = np.zeros(len(rows), dtype=bool)
     if request.repeats == "keep":
-        return nothing
-    stamped = nothing.copy()
-    for moment in moments:
+        return stamped
+    for _, moment in moments.items():
         dated = moment.dtype.kind == "M" and (moment.dropna() == moment.dropna().dt.normalize()).all()
         stamped |= moment.notna().to_numpy() & (not dated)
-    group = rows.groupby(list(rows), sort=False, dropna=False).ngroup().to_numpy()
+    compared = rows.assign(**moments)
+    group = compared.groupby(list(compared), sort=False, dropna=False).ngroup().to_numpy()
     episodes = len(rows.filter(["student", "episode"]).drop_duplicates())
 
     def in_question() -> np.ndarray:
@@ -95,18 +151,38 @@ def repeated_rows(
         doubled = len(counts) >= MANY_ROWS and (len(counts) == episodes or not (counts % 2).any())
         return pd.Series(group).duplicated().to_numpy() & (stamped | doubled | (request.repeats == "drop"))
 
+    overlooked = []
     for column in others:
         if not in_question().any():
-            return nothing
+            break
         cells = table.strings(column)
-        if not (cells.str.isdecimal().all() and is_row_number(pd.to_numeric(cells).to_numpy(dtype=float))):
-            group = pd.factorize(group * (len(rows) + 1) + pd.factorize(cells)[0] + 1)[0]
+        codes = pd.factorize(cells)[0] + 1
+        if cells.str.isdecimal().all() and is_row_number(pd.to_numeric(cells).to_numpy(dtype=float)):
+            continue
+        if stamped.any() and _is_bookkeeping(table, column, codes, group):
+            codes[stamped] = 0
+            overlooked.append(column)
+        group = pd.factorize(group * (len(rows) + 1) + codes)[0]
     repeats = in_question()
     if repeats.any() and request.repeats is None:
         row = int(repeats.argmax())
-        raise Undecided(
+        raise Ambiguous(
             f"{table.source}, {table.place(row)} repeats {table.place(int((group == group[row]).argmax()))}, "
-            f"and {repeats.sum():,} of the {len(rows):,} rows repeat an earlier one in this way.",
+            f"and {repeats.sum():,} of the {len(rows):,} rows repeat an earlier one in this way"
+            + (f" (not comparing {some(overlooked)})." if overlooked else "."),
             {"To count each once": {"repeats": "drop"}, "If they are separate events": {"repeats": "keep"}},
         )
     return repeats
+
+
+def _is_bookkeeping(table: Table, column: str, codes: np.ndarray, group: np.ndarray) -> bool:
+    """Whether a column may tell how a row was logged or exported, and not what happened.
+
+    Such a column is not a measurement. It has one run of rows for each value, as an event's id or a source
+    file's name does, or else it is all that parts the twins in a table where every row has one.
+    """
+    if table.is_numeric(column) and not ID.search(column):
+        with suppress(InvalidInput):
+            if not is_unix_time(table.numbers(column).to_numpy()):
+                return False
+    return 0 < np.count_nonzero(np.diff(codes)) < len(set(codes)) or bool(np.bincount(group).min() > 1)

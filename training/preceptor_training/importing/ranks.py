@@ -10,15 +10,15 @@ SURE_Z = 5
 FEWEST_ROWS = 10
 
 
-class Likeness(NamedTuple):
+class RankCorrelation(NamedTuple):
     """Spearman's correlation without its sign, its ceiling given the columns' ties, and Fisher's z."""
 
-    correlation: float = 0
+    rho: float = 0
     ceiling: float = 1
     z: float = 0
 
     @classmethod
-    def of(cls, one: np.ndarray, other: np.ndarray) -> "Likeness":
+    def of(cls, one: np.ndarray, other: np.ndarray) -> "RankCorrelation":
         both = ~(np.isnan(one) | np.isnan(other))
         one, other = one[both], other[both]
         if len(one) < FEWEST_ROWS or one.min() == one.max() or other.min() == other.max():
@@ -31,7 +31,7 @@ class Likeness(NamedTuple):
     @property
     def same_order(self) -> bool:
         # Two rare flags that never meet are at their ceiling too, with a correlation near zero.
-        return self.correlation >= max(SAME_ORDER * self.ceiling, 0.6) and self.z >= SURE_Z
+        return self.rho >= max(SAME_ORDER * self.ceiling, 0.6) and self.z >= SURE_Z
 
 
 def changes(values: np.ndarray, episode: np.ndarray) -> np.ndarray:

@@ -10,17 +10,11 @@ import pandas as pd
 from preceptor.core.columns import CHOOSERS, COLUMNS, LEVELS, NAMED_POSTTEST, kind_of
 from preceptor.core.errors import InvalidInput
 from preceptor.core.gradebooks.marks import read_marks
+from preceptor.core.options import option
 from preceptor.core.tables.spelling import plain, spelled_like
 from preceptor.core.tables.table import Table
-from preceptor_training.importing.ordering import (
-    check_file_order,
-    is_counter,
-    repeated_rows,
-    sort_order,
-    unused_clocks,
-)
-from preceptor_training.importing.patterns import is_pattern, split_names
-from preceptor_training.importing.request import STEP_COLUMNS, Request, flag
+from preceptor_training.importing.ordering import arrange, is_counter
+from preceptor_training.importing.request import STEP_COLUMNS, Request, select
 
 # Going on without one of these would quietly lose the outcome, the order, or how the actions were chosen.
 MUST_FIT = ("student", "episode", "problem", "action", "reward", "at", "chosen_by", "probability", "allowed")
@@ -32,7 +26,7 @@ PER_EPISODE = ("pretest", "posttest", "training_minutes", "finished", "episode_i
 
 @dataclass(frozen=True)
 class Roles:
-    """The rows are in time order, and their index is their position in the file."""
+    """The dataset's own columns. The rows are in time order, and are indexed by their place in the table."""
 
     rows: pd.DataFrame
     episode: np.ndarray
@@ -44,24 +38,25 @@ class Roles:
 def read_roles(
     table: Table, request: Request, more: Collection[str] = (), actions: Sequence[str] | None = None
 ) -> Roles:
-    """The columns that flags name, then those that bear a dataset column's own name and fit it."""
+    """Read the columns that options name, and those that have a dataset column's own name and fit it."""
     sources = {role: table.find(name) for role, name in request.columns.items()}
     if not len(table):
         raise InvalidInput(f"{table.source} has a header but no rows")
-    ignored = _named(table, request.ignore)
-    claimed = _named(table, [*request.keep, *(request.features or [])])
+    # A pattern never takes a column from its role, so only whole names count here.
+    ignored = select(table, request.ignore)[1]
+    claimed = select(table, [*request.keep, *(request.features or [])])[1]
     claimed |= {table.get(name) or "" for name in (request.tutor.features if request.tutor else ())}
     taken = {*sources.values(), *ignored, *(claimed - set(map(table.get, NEVER_CLAIMED)))}
     counter = table.find(request.order) if request.order else None
     taken.add(counter or "")
-    namesakes = {role: table.get(role) for role in [*COLUMNS, *more] if role not in sources}
+    same_name = {role: table.get(role) for role in [*COLUMNS, *more] if role not in sources}
     for column in table.columns:
         if named := re.fullmatch(r"(?i)post[ _-]?test[ _-](.+)", column):
-            namesakes[NAMED_POSTTEST + named[1].lower()] = column
-    offered = {role: name for role, name in namesakes.items() if name and name not in taken} | sources
+            same_name[NAMED_POSTTEST + named[1].lower()] = column
+    offered = {role: name for role, name in same_name.items() if name and name not in taken} | sources
     for role in ("student", "action"):
         if role not in offered:
-            raise InvalidInput(f"name the column that holds the {role}, with {flag(role)}")
+            raise InvalidInput(f"name the column that holds the {role}, with {option(role)}")
 
     notes = []
     if "at" in offered and not counter and is_counter(table, offered["at"]):
@@ -90,19 +85,10 @@ def read_roles(
     if counter:
         keys, offered = keys.assign(order=table.numbers(counter)), offered | {"order": counter}
     unused = [column for column in table.columns if column not in {*offered.values(), *ignored}]
-    clocks = {} if len(keys.columns) else unused_clocks(table, unused)
-    moments = [*(keys[name] for name in keys), *clocks.values()]
-    repeats = repeated_rows(table, rows.assign(**keys), unused, moments, request)
-    if repeats.any():
-        notes.append(f"Dropped {repeats.sum():,} rows that repeat an earlier one.")
-    check_file_order(table, {name: times[~repeats] for name, times in clocks.items()}, episode[~repeats])
-    order = np.flatnonzero(~repeats)[sort_order(keys[~repeats], episode[~repeats])]
+    order = arrange(table, rows, episode, keys, unused, claimed, request)
+    if dropped := len(rows) - len(order):
+        notes.append(f"Dropped {dropped:,} rows that repeat an earlier one.")
     return Roles(rows.iloc[order], episode[order], offered, unfit, notes)
-
-
-def _named(table: Table, entries: list[str]) -> set[str]:
-    """The columns that entries name outright. A pattern never takes a column from its role."""
-    return {table.find(name) for name in split_names(table, entries) if not is_pattern(table, name)}
 
 
 def _needs_tests(request: Request, offered: Collection[str]) -> bool:
@@ -159,7 +145,9 @@ def _read(
         table.refuse(name, values < 0, "is negative")
     if role.startswith(PER_EPISODE):
         first = values.groupby(episode_numbers(earlier)).transform("first")
-        reason = "differs from this student's earlier rows; if it is from another pass, give --episode"
+        reason = (
+            f"differs from this student's earlier rows; if it is from another pass, give {option('episode')}"
+        )
         table.refuse(name, (values.notna() & (values != first)).fillna(False), reason)
         return first
     return values

@@ -5,7 +5,7 @@ action's effect. Such a column may restate an outcome, or be out of balance betw
 alone proves nothing, since a confounder has it too, unless the log's probabilities rule that out.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -14,93 +14,135 @@ import pandas as pd
 
 from preceptor.core import rewards
 from preceptor.core.columns import NAMED_POSTTEST
+from preceptor.core.errors import some
 from preceptor_training.data.dataset import Dataset
-from preceptor_training.importing.balance import Balance
-from preceptor_training.importing.ranks import SAME_ORDER, SURE_Z, Likeness, changes
+from preceptor_training.importing.balance import SUGGESTIVE_Z, Balance
+from preceptor_training.importing.ranks import FEWEST_ROWS, SAME_ORDER, SURE_Z, RankCorrelation, changes
+from preceptor_training.stats.cross_fitting import student_folds
+from preceptor_training.stats.ridge import CrossFittedRidge
 
 CLOSE, RELATED = 0.7, 0.5  # rank correlations with the reward
-CLEAR_Z, SUGGESTIVE_Z = 3, 2
+CLEAR_Z = 3
+DETERMINED = 0.995  # the held-out R squared from which columns are taken to add up to an outcome
+SMALLEST_PART = 0.03  # a standardised coefficient in such a sum
 MOST_ROWS = 10_000
 
 
-class Evidence(IntEnum):
+class Severity(IntEnum):
     """How strongly the data speak against a column, which sets what it takes to use it."""
 
     WEAK = 1  # left out of the likely features, and otherwise accepted
     AMBIGUOUS = 2  # a confounder or a result; accepted once the user has chosen the features
     STRONG = 3  # accepted only where it is listed by its own name
-    CONCLUSIVE = 4  # accepted only where the user vouches for it
+    CONCLUSIVE = 4  # accepted only where `keep` names it
 
 
-class Finding(NamedTuple):
-    evidence: Evidence
+class Objection(NamedTuple):
+    severity: Severity
     reason: str
+    contradicts_probabilities: bool = False  # the column is an outcome only if the logged ones are right
 
 
-def screen(
-    columns: dict[str, np.ndarray], dataset: Dataset, vouched: Collection[str] = (), lagged: bool = False
-) -> dict[str, Finding]:
-    """What speaks against each column, whose values are in the order of the dataset's rows.
+class Screening:
+    """Tests columns, whose values are in the order of the dataset's rows, on a sample of whole episodes.
 
     Where features are `lagged` by a row, they precede the action whatever they hold. That leaves the columns
     with one value for a whole episode, which no lag can move.
     """
-    episode = dataset.decisions.episode
-    fixed = {name for name, values in columns.items() if has_one_value_each(values, episode)}
-    rows = np.flatnonzero(episode % (len(episode) // MOST_ROWS + 1) == 0)[: 2 * MOST_ROWS]
-    sample = {name: values[rows] for name, values in columns.items() if name in fixed or not lagged}
-    outcomes = _Outcomes(dataset, rows)
-    tested = {
-        name: values
-        for name, values in sample.items()
-        if name not in vouched and not outcomes.is_pretest(values, name in fixed)
-    }
-    found = _copies(tested, fixed, outcomes)
-    balance = Balance(dataset, rows, len(tested))
-    for name, values in tested.items():
-        if name not in found and (finding := _judge(values, name in fixed, outcomes, balance, lagged)):
-            found[name] = finding
-    return {name: found[name] for name in columns if name in found}
+
+    def __init__(
+        self,
+        columns: dict[str, np.ndarray],
+        dataset: Dataset,
+        kept: Collection[str] = (),
+        lagged: bool = False,
+    ) -> None:
+        episode = dataset.decisions.episode
+        self.fixed = {name for name, values in columns.items() if _has_one_value_each(values, episode)}
+        rows = np.flatnonzero(episode % (len(episode) // MOST_ROWS + 1) == 0)[: 2 * MOST_ROWS]
+        self._sample = {name: own[rows] for name, own in columns.items() if name in self.fixed or not lagged}
+        self._outcomes = outcomes = _Outcomes(dataset, rows)
+        self._tested = {
+            name: values
+            for name, values in self._sample.items()
+            if name not in kept and not outcomes.is_pretest(values, name in self.fixed)
+        }
+        self._balance = Balance(dataset, rows, len(self._tested))
+        self._found = _copies(self._tested, self.fixed, outcomes)
+        for name, values in self._tested.items():
+            if name not in self._found and (
+                objection := _judge(values, name in self.fixed, outcomes, self._balance, lagged)
+            ):
+                self._found[name] = objection
+
+    def objections(self, features: Collection[str]) -> dict[str, Objection]:
+        """Return what speaks against each of these columns, alone or together with the others."""
+        found = dict(self._found)
+        rest = {
+            name: self._sample[name]
+            for name in features
+            if name in self._sample and not self._is_outcome(name)
+        }
+        for outcome, parts in self._outcomes.sums(rest, self.fixed):
+            reason = f"is one of several columns that together give {outcome} exactly ({some(parts)})"
+            found |= {name: Objection(Severity.CONCLUSIVE, reason) for name in parts if name in self._tested}
+        return {name: found[name] for name in features if name in found}
+
+    def confounders(self, omitted: Collection[str]) -> list[str]:
+        """Return the omitted columns by which the tutor may have chosen, despite its logged probabilities."""
+        columns = {name: values for name, values in self._sample.items() if not self._is_outcome(name)}
+        return self._balance.confounders(
+            columns, [name for name in omitted if name in columns], self._outcomes.reward
+        )
+
+    def _is_outcome(self, name: str) -> bool:
+        found = self._found.get(name)
+        return (
+            found is not None
+            and found.severity == Severity.CONCLUSIVE
+            and not found.contradicts_probabilities
+        )
 
 
 def _judge(
     values: np.ndarray, fixed: bool, outcomes: "_Outcomes", balance: Balance, lagged: bool
-) -> Finding | None:
-    """The finding on a column that is no outright copy."""
+) -> Objection | None:
+    """Return the objection to a column that is not a copy of an outcome, if there is one."""
     own, reward = outcomes.beside_reward(values, fixed)
-    likeness = Likeness.of(own, reward)
-    if lagged and likeness.z >= CLEAR_Z:
-        return Finding(
-            Evidence.STRONG, "is fixed for each student and follows the reward, as a final result would"
+    correlation = RankCorrelation.of(own, reward)
+    if lagged and correlation.z >= CLEAR_Z:
+        return Objection(
+            Severity.STRONG, "is fixed for each student and follows the reward, as a final result would"
         )
-    close = likeness.correlation >= CLOSE and likeness.z >= SURE_Z
-    follows = f"follows the reward (rank correlation {likeness.correlation:.2f})"
+    close = correlation.rho >= CLOSE and correlation.z >= SURE_Z
+    follows = f"follows the reward (rank correlation {correlation.rho:.2f})"
     contrast, z = balance.worst(values)
     if contrast is None or z < SUGGESTIVE_Z:
-        return Finding(Evidence.WEAK, follows) if close else None
+        return Objection(Severity.WEAK, follows) if close else None
     if z >= balance.critical:
         trace = balance.trace(values, contrast)
         if contrast.logged:
-            return Finding(
-                Evidence.CONCLUSIVE,
+            return Objection(
+                Severity.CONCLUSIVE,
                 f"{trace or 'differs between the actions'}; by the logged probabilities, the tutor did not "
                 "choose by it, so it followed the action or they are wrong",
+                contradicts_probabilities=not trace,
             )
         if trace:
-            return Finding(Evidence.STRONG, trace)
-    # An echo of the reward takes the whole effect with it, even one that is too small to pass the test above.
-    related = likeness.correlation >= RELATED and likeness.z >= SURE_Z
+            return Objection(Severity.STRONG, trace)
+    # Adjusting for a proxy of the reward removes the whole effect, even one too small to pass the test above.
+    related = correlation.rho >= RELATED and correlation.z >= SURE_Z
     suspect = related if contrast.logged else close
     if suspect and balance.given(outcomes.on_rows(reward, fixed), values, contrast) < min(z, CLEAR_Z):
-        return Finding(Evidence.STRONG, f"{follows}, and differs between the actions as the reward does")
+        return Objection(Severity.STRONG, f"{follows}, and differs between the actions as the reward does")
     if z >= balance.critical or (related and not contrast.logged):
-        return Finding(Evidence.AMBIGUOUS, "differs between the actions")
-    return Finding(Evidence.WEAK, follows) if close else None
+        return Objection(Severity.AMBIGUOUS, "differs between the actions")
+    return Objection(Severity.WEAK, follows) if close else None
 
 
-def _copies(columns: dict[str, np.ndarray], fixed: set[str], outcomes: "_Outcomes") -> dict[str, Finding]:
-    """The columns that restate an outcome, and then those that restate one of these."""
-    found: dict[str, Finding] = {}
+def _copies(columns: dict[str, np.ndarray], fixed: set[str], outcomes: "_Outcomes") -> dict[str, Objection]:
+    """Find the columns that restate an outcome, and then those that restate one of these."""
+    found: dict[str, Objection] = {}
     by_episode, by_row = outcomes.by_episode, outcomes.by_row
     while by_episode or by_row:
         new = {}
@@ -108,7 +150,7 @@ def _copies(columns: dict[str, np.ndarray], fixed: set[str], outcomes: "_Outcome
             own = outcomes.each(columns[name]) if name in fixed else columns[name]
             for outcome, other in (by_episode if name in fixed else by_row).items():
                 if reason := _restates(own, other, None if name in fixed else outcomes.episode):
-                    new[name] = Finding(Evidence.CONCLUSIVE, reason.format(outcome))
+                    new[name] = Objection(Severity.CONCLUSIVE, reason.format(outcome))
                     break
         found |= new
         by_episode = {f"the outcome {name}": outcomes.each(columns[name]) for name in new if name in fixed}
@@ -117,16 +159,16 @@ def _copies(columns: dict[str, np.ndarray], fixed: set[str], outcomes: "_Outcome
 
 
 def _restates(own: np.ndarray, outcome: np.ndarray, episode: np.ndarray | None) -> str | None:
-    """How a column restates an outcome, if it does. With `episode`, both have a value for each row."""
-    if Likeness.of(own, outcome).same_order:
+    """Say how a column restates an outcome, if it does. With `episode`, both have a value for each row."""
+    if RankCorrelation.of(own, outcome).same_order:
         return "is a copy of {}"
-    if Likeness.of(np.isnan(own), outcome).same_order:
+    if RankCorrelation.of(np.isnan(own), outcome).same_order:
         return "is empty or not according to {}"
     if episode is None:
-        return "tells whether {} is known" if Likeness.of(own, np.isnan(outcome)).same_order else None
+        return "tells whether {} is known" if RankCorrelation.of(own, np.isnan(outcome)).same_order else None
     return (
         "includes its own row's value of {}"
-        if Likeness.of(changes(own, episode), outcome).same_order
+        if RankCorrelation.of(changes(own, episode), outcome).same_order
         else None
     )
 
@@ -157,19 +199,32 @@ class _Outcomes:
             by_row = {"the reward": table["reward"], **by_row}
         self.by_row = _known(by_row)
         self.by_episode = _known(by_episode)
+        self.reward = self.by_row.get("the reward", self._return[self.episode])  # of each row
         if len(numbers) == len(rows):
             self.by_episode |= {name: self.each(row) for name, row in self.by_row.items()}
 
     def each(self, values: np.ndarray) -> np.ndarray:
         return pd.Series(values).groupby(self.episode).last().to_numpy()
 
+    def sums(self, columns: dict[str, np.ndarray], fixed: set[str]) -> Iterator[tuple[str, list[str]]]:
+        """Yield each outcome that is a weighted sum of some columns and the pretest, and those columns."""
+        columns = columns | {"the pretest": self._pretest[self.episode]}
+        each = {name: self.each(own) for name, own in columns.items() if name in {*fixed, "the pretest"}}
+        for outcomes, inputs, episode in (
+            (self.by_row, columns, self.episode),
+            (self.by_episode, each, np.arange(len(self._return))),
+        ):
+            for outcome, values in outcomes.items():
+                if parts := _summands(inputs, values, episode):
+                    yield outcome, parts
+
     def is_pretest(self, values: np.ndarray, fixed: bool) -> bool:
         """Whether a column restates the pretest, and no less closely than it does the posttest."""
         if not fixed:
             return False
         own, post = self.each(values), self.by_episode.get("the posttest", self._return)
-        likeness = Likeness.of(own, self._pretest)
-        return likeness.correlation >= max(SAME_ORDER, Likeness.of(own, post).correlation)
+        correlation = RankCorrelation.of(own, self._pretest)
+        return correlation.rho >= max(SAME_ORDER, RankCorrelation.of(own, post).rho)
 
     def beside_reward(self, values: np.ndarray, fixed: bool) -> tuple[np.ndarray, np.ndarray]:
         if fixed:
@@ -180,12 +235,26 @@ class _Outcomes:
         return values[self.episode] if fixed else values
 
 
+def _summands(columns: dict[str, np.ndarray], outcome: np.ndarray, episode: np.ndarray) -> list[str]:
+    """Return the columns that a cross-fitted linear regression needs, if it predicts an outcome exactly."""
+    known = ~np.isnan(outcome)
+    if known.sum() < FEWEST_ROWS or not outcome[known].std():
+        return []
+    values = np.nan_to_num(np.column_stack([*columns.values(), outcome])[known])
+    inputs, target = np.hsplit((values - values.mean(axis=0)) / values.std(axis=0).clip(1e-12), [-1])
+    model = CrossFittedRidge(inputs, student_folds(episode[known]), penalty=1e-6 * len(inputs))
+    if np.mean((model.predict(target) - target) ** 2) > 1 - DETERMINED:
+        return []
+    sizes = np.abs(model.coefficients(target).mean(axis=0)[:, 0])
+    return [name for name, size in zip(columns, sizes, strict=True) if size >= SMALLEST_PART]
+
+
 def _known(columns: dict[str, np.ndarray | pd.Series]) -> dict[str, np.ndarray]:
     arrays = {name: pd.Series(values).to_numpy(float, na_value=np.nan) for name, values in columns.items()}
     return {name: values for name, values in arrays.items() if not np.isnan(values).all()}
 
 
-def has_one_value_each(values: np.ndarray, episode: np.ndarray) -> bool:
+def _has_one_value_each(values: np.ndarray, episode: np.ndarray) -> bool:
     known = ~np.isnan(values)
     each = np.full(episode.max() + 1, np.nan)
     each[episode[known]] = values[known]

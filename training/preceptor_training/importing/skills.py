@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 
 from preceptor.core.tables.spelling import NO_LABEL
-from preceptor_training.importing.request import Request, Undecided
+from preceptor_training.importing.request import Ambiguous, Request
 
-# The first two are made for parting names, and the others are also punctuation.
+# Punctuation may be part of a name, so it is never taken for a separator without asking.
 SEPARATORS, PUNCTUATION = ("|", "~~"), (";", ",")
 QUOTED = r"""(?:"[^"\\\n\r\0]*"|'[^'\\\n\r\0]*')"""
 QUOTED_LIST = re.compile(rf"\[ *(?:{QUOTED}(?: *, *{QUOTED})* *)?\]")
 
 
 def skill_lists(cells: pd.Series, request: Request) -> tuple[np.ndarray, list[list[str]]]:
-    """Which of the distinct lists of skills each step has, and those lists."""
+    """Return each step's position among the distinct lists of skills, and those lists."""
     codes, distinct = pd.factorize(cells.fillna(""))
     known = set((request.tutor.skills if request.tutor else None) or ())
     lists = {cell: ast.literal_eval(cell) for cell in distinct if QUOTED_LIST.fullmatch(cell)}
@@ -34,19 +34,19 @@ def skill_lists(cells: pd.Series, request: Request) -> tuple[np.ndarray, list[li
 
 
 def _separator(cells: Collection[str]) -> str:
-    """The one separator that the cells leave no doubt about; empty where each cell is one name."""
+    """Return the separator that the cells clearly use, or an empty string where each cell is one name."""
 
     def examples(marks: tuple[str, ...]) -> dict[str, str]:
-        return {mark: cell for cell in cells for mark in marks if _parts_names(mark, cell)}
+        return {mark: cell for cell in cells for mark in marks if _separates(mark, cell)}
 
     found = examples(SEPARATORS)
     if len(found) == 1:
         (mark,) = found
-        if all(_parts_names(mark, cell) and not cell.startswith(mark) for cell in cells if mark in cell):
+        if all(_separates(mark, cell) and not cell.startswith(mark) for cell in cells if mark in cell):
             return mark
     if not (found := found or examples(PUNCTUATION)):
         return ""
-    raise Undecided(
+    raise Ambiguous(
         f"the skills {next(iter(found.values()))[:100]!r} could be one name or several.",
         {
             **{f"If {mark!r} parts the skills": {"skill_separator": mark} for mark in found},
@@ -55,7 +55,7 @@ def _separator(cells: Collection[str]) -> str:
     )
 
 
-def _parts_names(mark: str, cell: str) -> bool:
+def _separates(mark: str, cell: str) -> bool:
     """Whether a cell has the mark outside all brackets, unlike the bar in P(A|B)."""
     count = 1
     while count:

@@ -2,16 +2,18 @@
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from preceptor.core.columns import LEVELS, STEP
 from preceptor.core.errors import InvalidInput, some
+from preceptor.core.options import option
+from preceptor.core.rewards import credit_rewards
 from preceptor.core.tables.spelling import plain
 from preceptor.core.tables.table import Table
 from preceptor.core.tracking.offline import opens_problem, track
 from preceptor.core.tracking.steps import Steps, problem_keys, skill_positions
 from preceptor.core.tutor import Tutor
-from preceptor_training.importing.decisions import Imported, check_rows, count_reward_once
+from preceptor_training.data.dataset import Dataset
+from preceptor_training.importing.decisions import count_reward_once, validated, with_notes
 from preceptor_training.importing.request import STEP_COLUMNS, Request
 from preceptor_training.importing.roles import Roles, read_roles
 from preceptor_training.importing.skills import skill_lists
@@ -20,19 +22,19 @@ from preceptor_training.importing.tutors import define_tutor
 KINDS = ("elicit", "tell")
 # The one problem-level action of a tutor that decides only steps.
 ANY_STEP = "FWE"
-# What a row says of its own step, and so not of the decision on the problem that it opens.
-OF_THE_STEP = ["allowed", "probability", "policy", "reward", "result_correct", "result_seconds"]
+# These columns describe the step, and so are left empty in the decision on its problem.
+STEP_ONLY = ["allowed", "probability", "policy", "reward", "result_correct", "result_seconds"]
 
 
 def holds_steps(table: Table, request: Request) -> bool:
-    """Whether the user said so, or else the table looks it."""
+    """Whether the rows are raw steps, by the options or else by the table's columns."""
     if (
         request.steps
         or request.skill_separator is not None
         or any(role in request.columns for role in STEP_COLUMNS)
     ):
         return True
-    if request.state or request.features is not None or request.keep or "level" in request.columns:
+    if _about_decisions(request):
         return False
     if tutor := request.tutor:
         return tutor.skills is not None and not all(map(table.get, tutor.features))
@@ -42,14 +44,19 @@ def holds_steps(table: Table, request: Request) -> bool:
     return set(map(plain, table.words(action).dropna().unique())) <= set(KINDS)
 
 
-def import_steps(table: Table, request: Request) -> Imported:
-    if request.state or request.features is not None or request.keep or "level" in request.columns:
-        raise InvalidInput("--state, --features, --keep and --level do not apply to a table of raw steps")
+def _about_decisions(request: Request) -> bool:
+    return bool(request.state or request.features is not None or request.keep or "level" in request.columns)
+
+
+def import_steps(table: Table, request: Request) -> Dataset:
+    if _about_decisions(request):
+        options = ", ".join(map(option, ["state", "features", "keep", "level"]))
+        raise InvalidInput(f"{options} do not apply to a table of raw steps")
     if request.tutor and request.tutor.skills is None:
         raise InvalidInput(f"tutor {request.tutor.name} lists no skills, so its features are not tracked")
     roles = read_roles(table, request, STEP_COLUMNS, KINDS)
     if "problem" not in roles.sources:
-        raise InvalidInput("name the column that holds each step's problem, with --problem")
+        raise InvalidInput(f"name the column that holds each step's problem, with {option('problem')}")
     raw, episode = roles.rows.reset_index(drop=True), roles.episode
     codes, problems = pd.factorize(raw["problem"].fillna(""))
     problem = problem_keys(problems)[codes]
@@ -65,7 +72,7 @@ def import_steps(table: Table, request: Request) -> Imported:
         "actions": {name: list(seen[name]) for name in seen.index},
     }
     tutor = define_tutor(request, raw, fields)
-    notes = roles.notes + count_reward_once(raw, episode)
+    notes = count_reward_once(raw, episode)
     correct, hints, seconds = (
         raw.reindex(columns=["correct", "hints", "seconds"]).astype("float64").to_numpy().T
     )
@@ -81,31 +88,29 @@ def import_steps(table: Table, request: Request) -> Imported:
         [name for name, open_ in tutor.actions.items() if set(open_) & set(KINDS)]
     ).to_numpy()
     opens &= "problem_action" in raw
-    # The rows are made and checked first, so that their scratch memory is free before the features' is taken.
     row, level = np.nonzero(np.column_stack([opens, decided]))
 
+    # The tracker writes straight into the dataset's matrix, which is most of a large import's memory.
+    blank = np.broadcast_to(np.float32(0), (len(row), len(tutor.features)))
     rows = _decisions(raw, under, episode, row, level)
-    checked = check_rows(tutor, rows, table, roles.rows.index.to_numpy()[row])
-    del raw, under
-    pa.default_memory_pool().release_unused()
-    matrix = track(tutor, episode, steps, decided, opens).features
-    whole = pd.concat([rows, pd.DataFrame(matrix, columns=list(tutor.features), copy=False)], axis=1)
-    left_out = {
-        name: "features come from the tracker" for name in table.columns if name not in roles.sources.values()
-    }
-    left_out |= roles.unfit
+    dataset = validated(tutor, rows, blank, table, roles.rows.index.to_numpy()[row])
+    track(tutor, episode, steps, decided, opens, out=dataset.decisions.features)
+    unused = [name for name in table.columns if name not in roles.sources.values()]
+    left_out = dict.fromkeys(unused, "features come from the tracker") | roles.unfit
     skills = list(tutor.skills or ())
     notes.append(f"Features were tracked over {len(episode):,} steps and {len(skills):,} skills.")
     if skills:
         notes.append(f"Skills: {some([repr(name) for name in skills])}")
-    return Imported(tutor, whole, checked, roles.sources, left_out, notes)
+    return with_notes(dataset, roles, left_out, notes)
 
 
 def _problem_actions(table: Table, roles: Roles, tutor: Tutor | None, opens: np.ndarray) -> pd.Series:
-    """For each step, the action of its problem, which may be written on the problem's first step alone."""
+    """Return the action of each step's problem, which may be written on the problem's first step alone."""
     if "problem_action" not in roles.sources:
         if tutor and len(tutor.actions) > 1:
-            raise InvalidInput("name the column that holds each problem's action, with --problem-action")
+            raise InvalidInput(
+                f"name the column that holds each problem's action, with {option('problem_action')}"
+            )
         return pd.Series(next(iter(tutor.actions)) if tutor else ANY_STEP, range(len(opens)), dtype="str")
     column, origin = roles.sources["problem_action"], roles.rows.index
     written = table.words(column, list(tutor.actions) if tutor else None)[origin].reset_index(drop=True)
@@ -119,11 +124,11 @@ def _problem_actions(table: Table, roles: Roles, tutor: Tutor | None, opens: np.
 def _decisions(
     raw: pd.DataFrame, under: pd.Series, episode: np.ndarray, row: np.ndarray, level: np.ndarray
 ) -> pd.DataFrame:
-    """A row for each decision, from the step that it came before."""
+    """Make a row for each decision, from the raw step that followed it."""
     step = level == STEP
     rows = raw.rename(columns={"correct": "result_correct", "seconds": "result_seconds"})
     rows = rows.loc[:, ~rows.columns.duplicated()].iloc[row].reset_index(drop=True)
-    for name in rows.columns.intersection(OF_THE_STEP):
+    for name in rows.columns.intersection(STEP_ONLY):
         rows[name] = rows[name].where(step)
     for name in ("chosen_by", "probability"):
         if (theirs := rows.get(f"problem_{name}")) is not None:
@@ -131,7 +136,8 @@ def _decisions(
     rows["level"] = pd.Series(LEVELS).iloc[level].reset_index(drop=True)
     rows["action"] = rows["action"].where(step, under.iloc[row].reset_index(drop=True))
     if "reward" in raw:
-        # A step's reward goes to the last decision that was made by then.
-        last = pd.Series(np.arange(len(row))).groupby(row).last().reindex(raw.index).groupby(episode).ffill()
-        rows["reward"] = raw["reward"].groupby(last).sum(min_count=1).reindex(rows.index)
+        kept = np.isin(np.arange(len(raw)), row)
+        rows["reward"] = np.nan
+        last = np.diff(row, append=-1) != 0  # of the two decisions that may precede one step
+        rows.loc[last, "reward"] = credit_rewards(raw["reward"].to_numpy(), episode, kept)
     return rows.drop(columns=list(STEP_COLUMNS), errors="ignore")

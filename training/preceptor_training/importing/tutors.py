@@ -1,4 +1,4 @@
-"""The tutor that a log describes."""
+"""Infers a tutor from its log: its actions, its reward, and the problems on which it had no choice."""
 
 from typing import Any
 
@@ -7,15 +7,18 @@ import pandas as pd
 from pydantic import ValidationError
 
 from preceptor.core.errors import InvalidInput, some
+from preceptor.core.options import option
 from preceptor.core.tutor import Tutor
-from preceptor_training.importing.request import Request, flag
+from preceptor_training.importing.request import Request
 
 NEEDS = {"nlg": ("pretest", "posttest"), "learning_efficiency": ("pretest", "posttest", "training_minutes")}
+FEWEST_STUDENTS = 10
+FALSE_ALARM = 0.05
 
 
 def define_tutor(request: Request, rows: pd.DataFrame, shown: dict[str, Any]) -> Tutor:
-    """The given definition, or else one from the fields that the log has `shown`."""
-    if missing := [flag(role) for role in NEEDS.get(request.reward_kind or "", ()) if role not in rows]:
+    """Return the user's definition, or else one with the fields that the log has `shown`."""
+    if missing := [option(role) for role in NEEDS.get(request.reward_kind or "", ()) if role not in rows]:
         raise InvalidInput(f"the reward {request.reward_kind} needs {' and '.join(missing)}")
     if request.tutor:
         fields = request.tutor.model_dump()
@@ -41,6 +44,33 @@ def action_table(rows: pd.DataFrame, episode: np.ndarray) -> dict[str, list[str]
     if strays := sorted(set(action[step].unique()).difference(*table.values())):
         raise InvalidInput(
             f"the steps {some(strays)} never follow a problem-level row, so the log does not show which "
-            "action permits them; give the tutor's definition with --tutor, or leave out --level"
+            f"action permits them; give the tutor's definition with {option('tutor')}, "
+            f"or leave out {option('level')}"
         )
     return table
+
+
+def forced_actions(rows: pd.DataFrame) -> pd.Series:
+    """Return the one action that each row's problem allowed, or a missing value where it left a choice.
+
+    A problem is forced if all its n students met one action, and chance does not explain it. If that action
+    has a share s on the problems that did vary, s^n times the number of problems must be under FALSE_ALARM.
+    """
+    forced = pd.Series(index=rows.index, dtype="str")
+    if "problem" not in rows:
+        return forced
+    rows = rows.reindex(columns=["student", "problem", "action", "level", "chosen_by", "probability"])
+    rows = rows[(rows["level"] != "step") & rows["problem"].notna()]
+    chosen = rows[rows["chosen_by"] != "student"]
+    problems = chosen.groupby("problem").agg(
+        students=("student", "nunique"),
+        actions=("action", "nunique"),
+        action=("action", "first"),
+        probability=("probability", "min"),
+    )
+    varied = chosen["problem"].map(problems["actions"]) > 1
+    shares = chosen["action"][varied if varied.any() else slice(None)].value_counts(normalize=True)
+    luck = problems["action"].map(shares).astype(float).fillna(0) ** problems["students"]
+    sure = (problems["actions"] == 1) & (problems["students"] >= FEWEST_STUDENTS)
+    sure &= (luck * len(problems) < FALSE_ALARM) & ~(problems["probability"] < 1)
+    return chosen["action"][chosen["problem"].isin(problems.index[sure])].reindex(forced.index)
