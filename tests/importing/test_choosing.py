@@ -125,7 +125,7 @@ def test_parts_that_add_up_to_the_reward_are_outcomes(run_import, refusal, logge
     log = log.drop(columns="reward").assign(**parts, reward=log["reward"]).round(1)
     for options in ([], BEFORE, ["--features", "prior,one,other"]):
         message, paste = refusal(log, *options)
-        assert "together give the reward exactly (one, other)" in message
+        assert "add up to the reward (one, other)" in message
         assert paste().tutor.features == ("prior",)
 
 
@@ -145,8 +145,8 @@ def test_false_probabilities_are_not_hidden_by_leaving_out_the_confounder(refusa
     log = log.assign(action=np.where(cause + noise(8) / 2 > 0, "WE", "PS"), reward=cause + noise(9))
     message, paste = refusal(log, *options)
     assert "y came after the action" in message and "so that the probabilities are wrong" in message
-    assert "y" not in paste(0).tutor.features
-    adjusted = paste(1)
+    assert "y" not in paste(interaction).tutor.features
+    adjusted = paste(1 - interaction)
     assert "y" in adjusted.tutor.features and adjusted.table["probability"].isna().all()
 
 

@@ -6,19 +6,16 @@ import numpy as np
 import pandas as pd
 
 from preceptor.core.columns import (
-    ALLOWED_SEPARATOR,
     CHOOSERS,
     COLUMNS,
     LARGEST_NUMBER,
     LEVELS,
     NAMED_POSTTEST,
-    NONE,
-    PROBLEM,
-    STEP,
     kind_of,
 )
 from preceptor.core.errors import InvalidInput, some
 from preceptor.core.fold import Decisions
+from preceptor.core.masks import resolve_allowed
 from preceptor.core.tutor import Tutor
 from preceptor_training.data.dataset import Dataset
 
@@ -121,19 +118,8 @@ def _allowed(
     action: np.ndarray,
     place: Place,
 ) -> np.ndarray:
-    """A row's own `allowed`, or else all that the tutor permits under the episode's last problem action."""
-    under = pd.Series(np.where(level == PROBLEM, action, np.nan)).groupby(episode).ffill()
-    permitted = tutor.open_actions(level, under.fillna(NONE).to_numpy(dtype=np.int64))
-    codes, spellings = pd.factorize(table["allowed"])
-    lists: list[list[str]] = [spelling.split(ALLOWED_SEPARATOR) if spelling else [] for spelling in spellings]
-    if unknown := sorted({name for names in lists for name in names} - set(tutor.action_names)):
-        raise InvalidInput(f"column allowed names actions that tutor {tutor.name} lacks: {some(unknown)}")
-    listed = np.array([tutor.mask(names) for names in lists], dtype=bool).reshape(-1, permitted.shape[1])[
-        codes
-    ]
-    # A step that lists its actions stands by itself: its problem's own row may never have been logged.
-    listed &= np.where((level == STEP)[:, None], tutor.mask(tutor.step_actions), permitted)
-    allowed = np.where((table["allowed"] != "").to_numpy()[:, None], listed, permitted)
+    """Return each row's action mask, and refuse a row whose action is outside it."""
+    allowed = resolve_allowed(tutor, episode, level, action, table["allowed"].tolist())
     if (closed := ~allowed[np.arange(len(action)), action]).any():
         row = int(closed.argmax())
         open_ = [name for name, is_open in zip(tutor.action_names, allowed[row], strict=True) if is_open]

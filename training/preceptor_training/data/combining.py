@@ -1,4 +1,4 @@
-"""Several datasets of one tutor, such as semesters, as one."""
+"""Combines several datasets of one tutor, such as semesters, into one."""
 
 from collections.abc import Sequence
 
@@ -12,9 +12,9 @@ from preceptor_training.progress import say
 
 
 def combine(datasets: Sequence[Dataset]) -> Dataset:
-    """The tutor with the most features stands for all; the others' rows leave its extra ones unknown.
+    """Concatenate datasets under the tutor that has the most features. A feature that one lacks is unknown.
 
-    One id in two datasets may be one student, so it stays one for splitting, but has an episode in each.
+    An id in two datasets is treated as one student when splitting, with a separate episode in each.
     """
     if len(datasets) == 1:
         return datasets[0]
@@ -35,5 +35,6 @@ def combine(datasets: Sequence[Dataset]) -> Dataset:
 
 
 def one_per_tutor(datasets: Sequence[Dataset]) -> list[Dataset]:
+    """Combine the datasets that share a tutor's name."""
     names = dict.fromkeys(dataset.tutor.name for dataset in datasets)
     return [combine([dataset for dataset in datasets if dataset.tutor.name == name]) for name in names]

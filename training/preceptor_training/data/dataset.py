@@ -1,4 +1,4 @@
-"""A dataset in memory: a tutor, its table, and the same rows as arrays."""
+"""A dataset in memory, which holds a tutor, its table, and the same rows as arrays."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -34,7 +34,7 @@ class Dataset:
     tutor: Tutor
     table: pd.DataFrame  # every column of the format, defaults filled in; no features
     decisions: Decisions  # the table's rows, in its order
-    margin: float = MARGIN  # at which `returns` and `rewards` are winsorised
+    margin: float = MARGIN  # how far beyond the usual range `returns` and `rewards` are winsorised
     notes: tuple[str, ...] = ()  # how the importer read the user's table
 
     def __len__(self) -> int:
@@ -152,11 +152,11 @@ class Dataset:
 
     @cached_property
     def free(self) -> np.ndarray:
-        """The rows that left a choice: the only ones that belong in policy losses and action metrics."""
+        """A mask of the rows that allowed several actions. Only these belong in policy losses and metrics."""
         return leaves_choice(self.decisions.allowed)
 
     def rows(self, keep: np.ndarray) -> Self:
-        """The rows where `keep` is true, with episodes numbered afresh in their old order."""
+        """Return the rows where `keep` is true, with episodes numbered afresh in their old order."""
         if keep.all():
             return self
         kept = self.decisions[keep]
@@ -165,7 +165,7 @@ class Dataset:
         return replace(self, table=table, decisions=replace(kept, episode=numbers))
 
     def select(self, episodes: np.ndarray) -> Self:
-        """The episodes where a mask over `self.episodes` is true."""
+        """Return the episodes where a mask over `self.episodes` is true."""
         return self.rows(np.asarray(episodes)[self.decisions.episode])
 
     def sorted_by_episode(self) -> Self:
@@ -178,15 +178,15 @@ class Dataset:
         )
 
     def without_forced_steps(self) -> Self:
-        """The rows that a policy's memory sees. A dropped step's reward moves to the decision before it."""
+        """Drop the steps that left no choice. A dropped step's reward moves to the decision before it."""
         return self._shortened(~is_forced_step(self.decisions.level, self.decisions.allowed))
 
     def capped(self) -> Self:
-        """Without the episodes and decisions that a student has beyond a busy classmate's number."""
+        """Drop each student's episodes and decisions beyond a cap, which the 95th percentile sets."""
         return self._shortened(within_allowance(self.decisions, self.students))
 
     def _shortened(self, keep: np.ndarray) -> Self:
-        """The rows where `keep` is true. An episode that keeps any also keeps its reward, scores and end."""
+        """Drop rows, while each episode that remains keeps its whole reward and its scores."""
         if keep.all():
             return self
         episode = self.decisions.episode
@@ -196,32 +196,32 @@ class Dataset:
         return replace(kept, table=kept.table.assign(**whole))
 
     def folds(self, count: int, seed: int) -> np.ndarray:
-        """A fold for each episode, so that no student is in two. It depends on row order, never on ids."""
+        """Return a fold for each episode, by student. It depends on the rows' order, and not on ids."""
         return student_folds(self.students, seed, count)
 
     def episode_hashes(self) -> list[str]:
-        """`LENGTH-DIGEST` for each episode, from its actions and known feature values, whatever its ids."""
-        return list(map(content_hash, self.episode_marks()))
+        """Return `LENGTH-DIGEST` for each episode, from its actions and features and not from its ids."""
+        return list(map(content_hash, self.decision_hashes()))
 
-    def episode_marks(self, features: Collection[str] | None = None) -> list[np.ndarray]:
-        """For each episode, a number for each decision that memory sees, from these features or all."""
+    def decision_hashes(self, features: Collection[str] | None = None) -> list[np.ndarray]:
+        """Hash each decision's action and features (these, or all), by episode and without forced steps."""
         rows = self.decisions
-        marks = rows.action.astype(np.uint64)
+        hashes = rows.action.astype(np.uint64)
         for name, column in zip(self.tutor.features, rows.features.T, strict=True):
             if features is not None and name not in features:
                 continue
             # A sum over known values is unmoved by column order, and by features that a tutor gains later.
             weight = np.uint64(int.from_bytes(blake2b(name.encode(), digest_size=8).digest()) | 1)
-            marks += np.where(np.isnan(column), 0, (column + 0).view(np.uint32)).astype(np.uint64) * weight
+            hashes += np.where(np.isnan(column), 0, (column + 0).view(np.uint32)).astype(np.uint64) * weight
         seen = np.flatnonzero(~is_forced_step(rows.level, rows.allowed))
         order = seen[np.argsort(rows.episode[seen], kind="stable")]
         lengths = np.bincount(rows.episode[seen], minlength=len(self.episodes))
-        return np.split(marks[order], lengths.cumsum())[:-1]
+        return np.split(hashes[order], lengths.cumsum())[:-1]
 
 
-def content_hash(marks: np.ndarray) -> str:
-    return f"{len(marks)}-{digest(marks)}"
+def content_hash(hashes: np.ndarray) -> str:
+    return f"{len(hashes)}-{digest(hashes)}"
 
 
-def digest(marks: np.ndarray) -> str:
-    return blake2b(marks.astype("<u8").tobytes(), digest_size=10).hexdigest()
+def digest(hashes: np.ndarray) -> str:
+    return blake2b(hashes.astype("<u8").tobytes(), digest_size=10).hexdigest()

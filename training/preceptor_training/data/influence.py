@@ -1,4 +1,4 @@
-"""Bounds one student's influence by what their classmates sent: in size of values, and in number of rows."""
+"""Bounds one student's influence, by winsorising their values and by capping their number of rows."""
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ SPARE_DECISIONS = 1.5  # times that student's, so that an episode of ordinary le
 
 
 def winsorise(values: np.ndarray, student: np.ndarray, margin: float = MARGIN) -> np.ndarray:
-    """Clips values a little beyond the range that remains without the most extreme students at each end.
+    """Clip values a little beyond the range that remains without the most extreme students at each end.
 
     At most three are set aside at an end, so a large class with a truly long tail keeps its mean. NaN stays.
     """
@@ -31,7 +31,7 @@ def winsorise(values: np.ndarray, student: np.ndarray, margin: float = MARGIN) -
 
 
 def within_allowance(rows: Decisions, students: np.ndarray) -> np.ndarray:
-    """A mask of each student's first episodes and decisions. `students` has an entry for each episode.
+    """Return a mask of the rows within each student's caps. `students` has an entry for each episode.
 
     Whether a row is kept depends on none of the student's later rows, so the cut favours no outcome.
     """

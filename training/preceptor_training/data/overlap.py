@@ -15,7 +15,7 @@ BEYOND_CHANCE = 3
 def seen_by(bundle: Bundle, dataset: Dataset) -> np.ndarray:
     """A mask over the dataset's episodes, judged on the features that the bundle had."""
     entry = bundle.entry(dataset.tutor.name)
-    return seen_episodes(entry.episodes, dataset.episode_marks(set(entry.definition.features)))
+    return seen_episodes(entry.episodes, dataset.decision_hashes(set(entry.definition.features)))
 
 
 def found_in(other: Dataset, dataset: Dataset) -> np.ndarray:
@@ -39,7 +39,7 @@ def without_copies(datasets: Sequence[Dataset]) -> list[Dataset]:
 
 def _comparable(*datasets: Dataset) -> list[list[np.ndarray]]:
     shared = set.intersection(*(set(dataset.tutor.features) for dataset in datasets))
-    return [dataset.episode_marks(shared) for dataset in datasets]
+    return [dataset.decision_hashes(shared) for dataset in datasets]
 
 
 def seen_episodes(hashes: list[str], marks: list[np.ndarray], *, cautious: bool = True) -> np.ndarray:

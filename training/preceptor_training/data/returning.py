@@ -28,7 +28,7 @@ def student_hashes(entry: TutorEntry, dataset: Dataset) -> list[str]:
 
     # Combining datasets puts each one's number before its episodes' names.
     names = dataset.episodes["episode"].str.replace(r"^(?:\d+/)+", "", regex=True)
-    marks = dataset.episode_marks(set(entry.definition.features))
+    marks = dataset.decision_hashes(set(entry.definition.features))
     return [
         f"{hashed(6, student)}-{hashed(3, student, name)}-{hashed(3, student, own[:1].tolist())}"
         for student, name, own in zip(dataset.episodes["student"], names, marks, strict=True)

@@ -1,4 +1,4 @@
-"""Tells students who are still working from those who left without a word."""
+"""Tells censored episodes, whose students are still working, from those whose students dropped out."""
 
 import numpy as np
 
@@ -9,10 +9,10 @@ USUAL = 0.95  # the share of finishers whose pauses count as usual
 
 
 def still_working(dataset: Dataset) -> np.ndarray:
-    """A mask over the episodes: those in progress, whose outcome is not yet known.
+    """Return a mask of the episodes that are in progress, so that their outcome is not yet known.
 
-    Once they are only stragglers, any who have been silent for longer than finishers ever pause have left.
-    Otherwise a class that has just ended would seem to have lost nobody.
+    Once few remain, those who have been silent for longer than finishers usually pause count as dropouts.
+    Otherwise a class that has just ended would seem to have had no attrition.
     """
     working = dataset.episodes["episode_in_progress"].to_numpy()
     if not working.any() or np.average(working, weights=dataset.weights) > STRAGGLERS:

@@ -71,11 +71,13 @@ def _check_omitted(
     late = _standing_late(table, sources, list(candidates.values))
     accounted = {*candidates.chosen, *candidates.ignored, *late}
     if omitted := screening.confounders([column for column in candidates.values if column not in accounted]):
+        after = {f"If {some(omitted)} came after the action": request.ignoring(*omitted)}
+        wrong = _wrong_probabilities(omitted, list(candidates.chosen), sources, request)
         raise Ambiguous(
             f"the actions depend on {some(omitted)}, which the logged probabilities do not allow, and this "
             "accounts for the difference in reward between the actions.",
-            {f"If {some(omitted)} came after the action": request.ignoring(*omitted)}
-            | _wrong_probabilities(omitted, list(candidates.chosen), sources, request),
+            # A column that is balanced by itself, and not in an interaction, is unlikely to be a mediator.
+            after | wrong if screening.objections(omitted) else wrong | after,
         )
 
 

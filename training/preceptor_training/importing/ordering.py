@@ -133,8 +133,8 @@ def _repeats(
 ) -> np.ndarray:
     """Return a mask of the rows to drop, because they repeat an earlier one.
 
-    Equal rows can be separate events. They are taken for repeats where a time of day or a counter in `moments`
-    is equal too, where every row has a twin, or where each episode would otherwise have one row.
+    Equal rows can be separate events. They are taken for repeats where a time of day or a counter is equal
+    too (`moments` has these), where every row has a twin, or where each episode would otherwise have one row.
     """
     stamped = np.zeros(len(rows), dtype=bool)
     if request.repeats == "keep":

@@ -77,15 +77,20 @@ class Screening:
 
     def objections(self, features: Collection[str]) -> dict[str, Objection]:
         """Return what speaks against each of these columns, alone or together with the others."""
-        found = dict(self._found)
+        summands: dict[str, Objection] = {}
         rest = {
             name: self._sample[name]
             for name in features
             if name in self._sample and not self._is_outcome(name)
         }
         for outcome, parts in self._outcomes.sums(rest, self.fixed):
-            reason = f"is one of several columns that together give {outcome} exactly ({some(parts)})"
-            found |= {name: Objection(Severity.CONCLUSIVE, reason) for name in parts if name in self._tested}
+            reason = (
+                f"is one of several columns that add up to {outcome} ({some(parts)}), so one is an outcome"
+            )
+            summands = (
+                dict.fromkeys(self._tested.keys() & parts, Objection(Severity.CONCLUSIVE, reason)) | summands
+            )
+        found = self._found | summands
         return {name: found[name] for name in features if name in found}
 
     def confounders(self, omitted: Collection[str]) -> list[str]:
