@@ -1,8 +1,6 @@
 """Prometheus metrics. Labels hold tutors, policies, actions and routes: never keys or students."""
 
-from collections import Counter as Tally
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from prometheus_client import Counter, Histogram
 
@@ -43,13 +41,3 @@ def start_at_zero(routes: Iterable[str], live: Mapping[str, tuple[str, Iterable[
 
 def _codes(error: type[PreceptorError]) -> set[str]:
     return {error.code}.union(*map(_codes, error.__subclasses__()))
-
-
-def count_rows(rows: Iterable[Any]) -> None:
-    tally = Tally((row.tutor, row.kind, row.policy, row.action, row.chosen_by) for row in rows)
-    for (tutor, kind, policy, action, chosen_by), count in tally.items():
-        (DECISIONS.labels(tutor, policy, action) if kind == "decision" else EVENTS.labels(tutor, kind)).inc(
-            count
-        )
-        if chosen_by == "tutor":
-            FALLBACKS.labels(tutor).inc(count)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 import structlog
 
@@ -11,12 +12,14 @@ from preceptor_service.episodes.batching import Batcher
 from preceptor_service.episodes.cache import EpisodeCache
 from preceptor_service.episodes.fast_path import FastPath
 from preceptor_service.episodes.intake import Intake
-from preceptor_service.episodes.recorder import Recorder
+from preceptor_service.episodes.loading import StateLoader
+from preceptor_service.episodes.recorder import BatchRecorder
 from preceptor_service.monitoring.readiness import Outages, Readiness
 from preceptor_service.settings import Settings
 from preceptor_service.storage.audit import POLL_SECONDS
 from preceptor_service.storage.database import Database, DatabaseFailed
 from preceptor_service.storage.redis import OptionalRedis
+from preceptor_service.studies.arrivals import place_in_studies
 from preceptor_service.web.rate_limits import RateLimits
 
 
@@ -32,7 +35,10 @@ class Worker:
         self.config = ConfigCache(self.database)
         self.cache = EpisodeCache(self.redis)
         self.limits = RateLimits(settings, self.redis)
-        self._recorder = Recorder(self.database, self.config, self.cache)
+        find_places = partial(place_in_studies, self.database, self.config)
+        self._recorder = BatchRecorder(
+            self.database, StateLoader(self.database, self.config, self.cache, find_places)
+        )
         self.batcher = Batcher(self._recorder, settings.queue_limit)
         self.intake = Intake(self.config, self.batcher)
         self.fast_path = FastPath(self.config, self.limits, self.intake, self.batcher, settings.cors_origins)

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from preceptor.core.runtime import BundlePolicy
-from preceptor_service.episodes.planning import LONGEST_TOKEN_REPLAY
+from preceptor_service.episodes.admission import LONGEST_TOKEN_REPLAY
 from tests.service.test_growth import choices, in_worker
 
 FEATURES = {"skill": 0.5, "seconds": 1.0}
@@ -38,7 +38,8 @@ def test_a_fallback_counts_only_if_it_came_before_the_work(lessons, work, fallba
     lessons.send("ann", work)
     at = early if fallback_first else datetime.now(UTC)
     lessons.send("ann", lessons.choice("p1", "PS", at=at.isoformat()), key=key)
-    assert shown(lessons) == [["PS", "tutor"] if fallback_first else ["WE", "policy"]]
+    is_closed_to_it = (fallback_by, work["type"]) == ("token", "end")
+    assert shown(lessons) == [["PS", "tutor"] if fallback_first and not is_closed_to_it else ["WE", "policy"]]
 
 
 def test_a_token_cannot_backdate_a_fallback_to_before_its_own_work(lessons):

@@ -84,7 +84,12 @@ def url(request):
 def row(student, sequence=0, **fields):
     empty = dict.fromkeys(log.Row._fields) | {"by_token": False, "detail": "{}"}
     own = {"tutor": "t", "student": student, "episode": "", "sequence": sequence, "kind": "result"}
-    links = {"mark": sequence + 1, "previous": sequence or None, "at": sequence, "received_at": sequence}
+    links = {
+        "idempotency_key": sequence + 1,
+        "previous": sequence or None,
+        "at": sequence,
+        "received_at": sequence,
+    }
     return log.Row._make((empty | own | links | fields)[name] for name in log.Row._fields)
 
 

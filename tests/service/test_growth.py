@@ -8,7 +8,7 @@ from sqlalchemy import text
 
 from preceptor_service.enrolment.design import Design
 from preceptor_service.episodes import log
-from preceptor_service.episodes.entries import EpisodeKey
+from preceptor_service.episodes.log import EpisodeKey
 from preceptor_service.episodes.messages import Decide, Events
 from preceptor_service.settings import Settings
 from preceptor_service.storage.database import Database
@@ -138,7 +138,7 @@ def test_the_database_does_little_for_one_student_in_a_new_tutor_s_large_log(les
         await send("bob", [{"type": "result", "request_id": n} for n in range(4000)])
 
     in_worker(lessons, play)
-    for job in [(log.read, [key]), (log.glance, [key], [(key.student, 1)]), (progress, study)]:
+    for job in [(log.read, [key]), (log.read_excerpts, [key], [(key.student, 1)]), (progress, study)]:
         assert 0 < deployment.call(effort, *job) < 200, job
     assert sum(counts.finished for counts in deployment.call(progress, study).counts.values()) == 1
 

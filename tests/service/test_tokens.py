@@ -5,8 +5,8 @@ from itertools import permutations
 
 import pandas as pd
 
+from preceptor_service.episodes.admission import LONGEST_EPISODE
 from preceptor_service.episodes.messages import MOST_EVENTS
-from preceptor_service.episodes.planning import LONGEST_EPISODE
 from preceptor_service.tutors.store import add_tutor
 from tests.service.test_studies import Trial
 
@@ -78,7 +78,7 @@ def test_training_time_comes_only_from_the_backend(lessons):
     assert lessons.table()["training_minutes"].tolist() == [30]
 
 
-def test_a_token_s_date_counts_only_between_the_last_row_and_its_arrival(lessons):
+def test_a_token_s_date_does_not_count_in_the_future_or_long_ago(lessons):
     token, start = lessons.token("ann"), datetime.now(UTC)
     lessons.decide("ann", 0, problem=0, at=LONG_AGO, key=token)
     held = [datetime.now(UTC) + timedelta(microseconds=number) for number in range(2)]

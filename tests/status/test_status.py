@@ -37,7 +37,7 @@ def write_log(deployment, tutor, moments, actions, kind="decision", chosen_by="p
         for at in moments
     ]
     facts = {"chosen_by": chosen_by, "allowed": allowed, "detail": "{}"}
-    rows = [row._replace(action=a, **facts)._asdict() for row, a in zip(rows, actions, strict=True)]
+    rows = [log.as_columns(row._replace(action=a, **facts)) for row, a in zip(rows, actions, strict=True)]
     deployment.call(lambda connection: connection.execute(events.insert(), rows))
 
 

@@ -10,7 +10,7 @@ from sqlalchemy.dialects.postgresql import dialect
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.util import await_
 
-from preceptor_service.episodes.log import COLUMNS, Row
+from preceptor_service.episodes.log import COLUMNS, Row, as_columns
 from preceptor_service.storage import postgres
 from preceptor_service.storage.database import Database
 from preceptor_service.storage.schema import events
@@ -40,12 +40,12 @@ AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
 """)
 
 
-class Stale(Exception):
+class StaleBatch(Exception):
     """The rows waited too long to be written with the times that they carry."""
 
 
 class Appender:
-    """For one caller at a time. It keeps a Postgres connection, as a pool costs more than the insert."""
+    """Appends batches, one at a time. It keeps its own connection, as a pool costs more than the insert."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -54,7 +54,7 @@ class Appender:
         self._server_ahead = 0.0  # its clock less our monotonic one, never overestimated
 
     async def append(self, rows: list[Row]) -> bool:
-        """False if they must be planned again, because a constraint refused them or they became stale."""
+        """Return False if the rows must be planned again, since a constraint refused them or time ran out."""
         fresh_until = time.monotonic() + FRESH_SECONDS
         try:
             if self._database.is_postgres:
@@ -62,7 +62,7 @@ class Appender:
                 await self._send(sorted(rows), fresh_until)
             else:
                 await self._database.with_timeout(_insert, rows, fresh_until)
-        except (IntegrityError, psycopg.IntegrityError, Stale):
+        except (IntegrityError, psycopg.IntegrityError, StaleBatch):
             return False
         return True
 
@@ -81,10 +81,10 @@ class Appender:
             self._disconnect()
             raise self._database.failure(error) from None
         if written_at >= deadline:
-            raise Stale
+            raise StaleBatch
 
     async def _connect(self) -> None:
-        """An attempt outlives its caller's timeout, or a second host would never be tried."""
+        """Connect in a task that outlives the caller's timeout, or a second host would never be tried."""
         self._disconnect()
         if self._connecting is None or (self._connecting.done() and self._connecting.exception()):
             self._connecting = asyncio.create_task(
@@ -95,9 +95,8 @@ class Appender:
         self._connection = connecting.result()
         if self._connection.is_direct:
             await postgres.pipeline(self._connection, postgres.Statement(b"PREPARE append AS " + APPEND))
-        await self._write(
-            0, [postgres.encode_array(name, []) for name in TYPES]
-        )  # to learn the server's time
+        # An empty insert tells the server's time.
+        await self._write(0, [postgres.encode_array(name, []) for name in TYPES])
 
     async def _write(self, deadline: float, arrays: list[bytes]) -> float:
         """Insert the rows unless the server's clock is past the deadline. Returns what that clock said."""
@@ -135,5 +134,5 @@ def wait_for_appends(connection: Connection) -> None:
 def _insert(connection: Connection, rows: list[Row], fresh_until: float) -> None:
     connection.exec_driver_sql("BEGIN IMMEDIATE")
     if time.monotonic() >= fresh_until:
-        raise Stale
-    connection.execute(insert(events), [row._asdict() for row in rows])
+        raise StaleBatch
+    connection.execute(insert(events), list(map(as_columns, rows)))

@@ -1,13 +1,12 @@
-"""Requests that arrive while a batch is being committed form the next one, so nothing waits on a timer."""
+"""Group commit: the requests that arrive while one batch commits form the next, so none waits on a timer."""
 
 import asyncio
 from collections import Counter, deque
 from collections.abc import Callable
 
 from preceptor.core.errors import Unavailable
-from preceptor_service.episodes.entries import Entry
-from preceptor_service.episodes.planning import Outcome
-from preceptor_service.episodes.recorder import Recorder
+from preceptor_service.episodes.entries import Entry, Outcome
+from preceptor_service.episodes.recorder import BatchRecorder
 from preceptor_service.web.callers import Caller
 from preceptor_service.web.rate_limits import REFUSAL_PAUSE
 
@@ -19,17 +18,13 @@ Done = Callable[[list[Outcome] | Exception], None]
 Job = tuple[list[Entry], Done, str | None]  # the last is the student, if a token sent it
 
 
-def overloaded() -> Unavailable:
-    return Unavailable("the service is overloaded")
-
-
 def refuse(done: Done) -> None:
-    """After a short pause: clients that retry at once would otherwise leave no time to serve anyone."""
-    asyncio.get_running_loop().call_later(REFUSAL_PAUSE, done, overloaded())
+    """Refuse after a pause, since clients that retry at once would leave no time to serve anyone."""
+    asyncio.get_running_loop().call_later(REFUSAL_PAUSE, done, Unavailable("the service is overloaded"))
 
 
 class Batcher:
-    def __init__(self, recorder: Recorder, queue_limit: int) -> None:
+    def __init__(self, recorder: BatchRecorder, queue_limit: int) -> None:
         self._recorder, self._queue_limit = recorder, queue_limit
         self._jobs: deque[Job] = deque()
         self._queued = 0
@@ -67,7 +62,7 @@ class Batcher:
                 # With another batch waiting, the replies go out while the database works on that one.
                 if not self._jobs:
                     self._reply()
-                    await self._recorder.rest()
+                    await self._recorder.flush_cache()
         finally:
             self._draining = None
 

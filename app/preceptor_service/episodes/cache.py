@@ -1,4 +1,4 @@
-"""Episode states, in Redis or else in this process. The log's constraints catch an entry that is stale."""
+"""Caches episode states in Redis, or else in this process. The log's constraints catch a stale one."""
 
 from collections.abc import Collection, Mapping
 from zlib import crc32
@@ -6,11 +6,11 @@ from zlib import crc32
 from cachetools import LRUCache
 
 from preceptor.core.tracking.features import COUNTERS
-from preceptor_service.episodes.entries import EpisodeKey
+from preceptor_service.episodes.log import EpisodeKey
 from preceptor_service.storage.redis import OptionalRedis
 
 # A release that lays states out differently must not read another's.
-PREFIX = f"preceptor:episode:2-{crc32(repr(COUNTERS).encode()):x}"
+PREFIX = f"preceptor:episode:3-{crc32(repr(COUNTERS).encode()):x}"
 LOCAL_BYTES = 48_000_000
 # Sets the first keys, one for each argument, and gets the others.
 EXCHANGE = """
@@ -30,7 +30,7 @@ class EpisodeCache:
         self._local: LRUCache[EpisodeKey, bytes] = LRUCache(LOCAL_BYTES, _weight)
 
     def stage(self, states: Mapping[EpisodeKey, bytes]) -> None:
-        """These are written by the next exchange."""
+        """Hold these states for the next exchange to write."""
         self._staged.update({key: _checksum(state) + state for key, state in states.items()})
 
     async def exchange(self, keys: Collection[EpisodeKey] = ()) -> dict[EpisodeKey, bytes]:
@@ -59,5 +59,5 @@ def _checksum(state: bytes) -> bytes:
 
 
 def _weight(state: bytes) -> int:
-    """An entry's size, with about what its key and bookkeeping take."""
+    """Return an entry's size, with about what its key and bookkeeping take."""
     return len(state) + 400

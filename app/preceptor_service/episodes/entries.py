@@ -1,60 +1,83 @@
-"""Checks a message against its tutor and caller, and puts it in the log's terms."""
+"""Checks a message against its tutor and caller, and turns it into an entry for the log."""
 
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
-import numpy as np
 import orjson
 
 from preceptor.core.columns import NONE
-from preceptor.core.errors import Forbidden, InvalidInput, some
+from preceptor.core.errors import Forbidden, InvalidInput, PreceptorError, some
 from preceptor.core.tracking.steps import skill_positions
 from preceptor_service import clock
 from preceptor_service.access.pseudonyms import Pseudonyms
+from preceptor_service.episodes.log import EpisodeKey, Row
 from preceptor_service.episodes.messages import Choice, Decide, End, Message, Result, Score, Situation, Step
 from preceptor_service.tutors.registered import RegisteredTutor
 from preceptor_service.web.callers import Caller
 
+STEP_DETAILS = ("skills", "correct", "hints", "seconds")
+LONGEST_OUTAGE = 30 * 86_400 * clock.SECOND  # as long as the browser's client keeps an unsent event
 
-class EpisodeKey(NamedTuple):
-    tutor: str
-    student: str
-    episode: str
+# A decision's answer, an event's status, or why either was refused.
+Outcome = dict[str, Any] | str | PreceptorError
+
+
+class ReplacementKeys(NamedTuple):
+    """The idempotency keys of the rows that may replace a request's first row. Each can be used once."""
+
+    token_correction: int
+    override: int  # the backend's decision or step, after a token's
+    correction: int
 
 
 @dataclass(slots=True, eq=False)
 class Entry:
-    """A decision or event on its way to the log. Whatever depends on the episode's state is still open."""
+    """A decision or event on its way to the log, without what depends on the episode's state."""
 
     key: EpisodeKey
     kind: str
     at: int | None
     cohort: str | None  # from the backend, directly or bound into a token
-    mark: int = 0  # equal for a repeat
-    request: int | None = None
+    idempotency_key: int = 0  # equal for a repeat
+    request: int | None = None  # the hash of its request id
     level: Any = None
     problem: str | None = None
     action: Any = None
     chosen_by: Any = None
     allowed: str | None = None
     probability: float | None = None
+    policy: str | None = None
     features: bytes | None = None
     detail: dict[str, Any] = field(default_factory=dict)
     skills: list[str] | None = None
-    # A step decision's own `allowed`, which can only narrow what the episode's problem action permits.
-    narrowing: np.ndarray | None = None
+    follows_last_problem: bool = False  # if so, `allowed` only narrows what that problem's action permits
     by_token: bool = False
     claimed_cohort: str | None = None  # a cohort that only the browser named
     student_id: str = ""  # as it was sent, for enrolment to try its other spellings; it is never stored
+    replaces: Row | None = None
 
-    def correction_mark(self, by_token: bool) -> int:
-        """The mark of a row that takes this request's place. A token and its backend can each add one."""
-        return fingerprint(f"correction/{self.request}" + "/token" * by_token)
+    def replacement_keys(self) -> ReplacementKeys:
+        correction = f"correction/{self.request}"
+        names = f"{correction}/token", f"override/{self.idempotency_key}", correction
+        return ReplacementKeys(*map(fingerprint, names))
+
+    def happened_at(self, received_at: int) -> int:
+        """Return the entry's date. A token's is believed unless it is in the future or too old."""
+        if self.at is None:
+            return received_at
+        is_checked = self.by_token and self.kind != "correction"  # which has its decision's date
+        return received_at if is_checked and not 0 <= received_at - self.at < LONGEST_OUTAGE else self.at
+
+    def situation_hash(self) -> int:
+        """Return a hash of everything that a decision's request tells the policy."""
+        stated = self.level, self.problem, self.allowed, self.follows_last_problem, self.skills
+        return fingerprint(repr(stated), self.features or b"")
 
 
-def fingerprint(text: str) -> int:
-    return int.from_bytes(blake2b(text.encode(), digest_size=8).digest(), signed=True)
+def fingerprint(text: str, suffix: bytes = b"") -> int:
+    """Return a 64-bit hash that fits a database's integer."""
+    return int.from_bytes(blake2b(text.encode() + suffix, digest_size=8).digest(), signed=True)
 
 
 def make_entry(message: Message, tutor: RegisteredTutor, pseudonyms: Pseudonyms, caller: Caller) -> Entry:
@@ -75,7 +98,7 @@ def make_entry(message: Message, tutor: RegisteredTutor, pseudonyms: Pseudonyms,
 
     match message:
         case Decide():
-            _situate(entry, message, tutor, message.level)
+            _add_situation(entry, message, tutor, message.level)
             if message.features is None and tutor.tracker is None and tutor.features:
                 raise InvalidInput("features is required; send null for a value that is unknown", "features")
         case Choice():
@@ -84,46 +107,46 @@ def make_entry(message: Message, tutor: RegisteredTutor, pseudonyms: Pseudonyms,
                 raise Forbidden(
                     "a student's token cannot post a policy's choice, or a probability", "chosen_by"
                 )
-            _choose(entry, message, tutor)
+            _add_choice(entry, message, tutor)
         case Step():
             _check_skills(tutor, message.skills or [], "step events")
-            entry.mark = fingerprint(f"step/{entry.request}/{message.problem}")
+            entry.idempotency_key = fingerprint(f"step/{entry.request}/{message.problem}")
             entry.problem, entry.action = message.problem, message.action
-            entry.detail = {
-                name: getattr(message, name) for name in ("skills", "correct", "hints", "seconds")
-            }
+            entry.detail = {name: getattr(message, name) for name in STEP_DETAILS}
         case Result():
             if message.reward is not None:
                 _check_reward(message.reward, tutor, entry.by_token)
-            report(
+            add_values(
                 entry, reward=message.reward, result_correct=message.correct, result_seconds=message.seconds
             )
         case Score():
             if caller.student:
                 raise Forbidden("a student's token cannot post test scores", "type")
             column = f"{message.phase}test" + (f"_{message.name}" if message.name else "")
-            report(entry, **{column: message.score / message.max_score})
+            add_values(entry, **{column: message.score / message.max_score})
         case End():
             if caller.student and message.training_minutes is not None:
                 raise Forbidden(
                     "a student's token cannot post training_minutes; post it from your backend",
                     "training_minutes",
                 )
-            report(entry, finished=message.finished, training_minutes=message.training_minutes)
+            add_values(entry, finished=message.finished, training_minutes=message.training_minutes)
     return entry
 
 
-def report(entry: Entry, **columns: Any) -> Entry:
-    """Values for dataset columns. Another value is a correction, and not a repeat, so it has its own mark."""
+def add_values(entry: Entry, **columns: Any) -> Entry:
+    """Give an entry values for dataset columns. They are part of its key, so another value is no repeat."""
     entry.detail = {name: value for name, value in columns.items() if value is not None}
     content = (entry.key, entry.kind, entry.request, entry.at, entry.detail)
     # The backend's report is never a repeat of a token's, since it outranks the token's later ones.
-    entry.mark = fingerprint(orjson.dumps(content, default=tuple).decode() + "/token" * entry.by_token)
+    entry.idempotency_key = fingerprint(
+        orjson.dumps(content, default=tuple).decode() + "/token" * entry.by_token
+    )
     return entry
 
 
-def _situate(entry: Entry, message: Situation, tutor: RegisteredTutor, level: str) -> None:
-    entry.mark, entry.level, entry.problem = entry.request or 0, level, message.problem
+def _add_situation(entry: Entry, message: Situation, tutor: RegisteredTutor, level: str) -> None:
+    entry.idempotency_key, entry.level, entry.problem = entry.request or 0, level, message.problem
     if message.features is not None:
         entry.features = tutor.pack(message.features)
     if message.skills is not None:
@@ -132,31 +155,31 @@ def _situate(entry: Entry, message: Situation, tutor: RegisteredTutor, level: st
     if level == "step" and not tutor.definition.step_actions:
         raise InvalidInput(f"tutor {tutor.name} has no step-level actions", "level")
 
-    under = NONE
+    problem_action = NONE
     if message.problem_action is not None:
         if message.problem_action not in tutor.definition.actions:
-            raise _not_open(message.problem_action, tutor, tutor.permitted("problem"), "problem_action")
-        under = tutor.position[message.problem_action]
-        entry.allowed = tutor.permitted(level, under)
+            raise _not_allowed(message.problem_action, tutor, tutor.permitted("problem"), "problem_action")
+        problem_action = tutor.position[message.problem_action]
+        entry.allowed = tutor.permitted(level, problem_action)
     if message.allowed is not None:
         listed = tutor.definition.mask(message.allowed)
         at_level = tutor.mask(tutor.permitted(level))
         for name in message.allowed:
             if name not in tutor.position or not at_level[tutor.position[name]]:
-                raise _not_open(name, tutor, tutor.permitted(level), "allowed")
-        entry.allowed = tutor.spell(listed & tutor.mask(tutor.permitted(level, under)))
-        entry.narrowing = listed if level == "step" and under == NONE else None
+                raise _not_allowed(name, tutor, tutor.permitted(level), "allowed")
+        entry.allowed = tutor.spell(listed & tutor.mask(tutor.permitted(level, problem_action)))
+        entry.follows_last_problem = level == "step" and problem_action == NONE
     if entry.allowed == "":
         raise InvalidInput(f"{message.problem_action} leaves no step action open", "allowed")
 
 
-def _choose(entry: Entry, choice: Choice, tutor: RegisteredTutor) -> None:
+def _add_choice(entry: Entry, choice: Choice, tutor: RegisteredTutor) -> None:
     is_step = choice.action in tutor.definition.step_actions and choice.action not in tutor.definition.actions
     level = choice.level or ("step" if is_step else "problem")
-    _situate(entry, choice, tutor, level)
+    _add_situation(entry, choice, tutor, level)
     allowed = entry.allowed or tutor.permitted(level)
     if not tutor.opens(allowed, choice.action):
-        raise _not_open(choice.action, tutor, allowed, "action")
+        raise _not_allowed(choice.action, tutor, allowed, "action")
     entry.action, entry.chosen_by, entry.probability = choice.action, choice.chosen_by, choice.probability
 
 
@@ -183,6 +206,6 @@ def _check_skills(tutor: RegisteredTutor, skills: list[str], what: str) -> None:
         skill_positions(tutor.definition, [skills])
 
 
-def _not_open(action: str, tutor: RegisteredTutor, allowed: str, field: str) -> InvalidInput:
+def _not_allowed(action: str, tutor: RegisteredTutor, allowed: str, field: str) -> InvalidInput:
     names = [name for name in tutor.actions if tutor.opens(allowed, name)]
     return InvalidInput(f"{field}: {action} is not open here; tutor {tutor.name} has {some(names)}", field)

@@ -12,9 +12,9 @@ from preceptor.core.errors import PreceptorError
 from preceptor_service import metrics
 from preceptor_service.config.cache import ConfigCache
 from preceptor_service.episodes.batching import Batcher, refuse
+from preceptor_service.episodes.entries import Outcome
 from preceptor_service.episodes.intake import Checked, Intake, decision_reply
 from preceptor_service.episodes.messages import Decide
-from preceptor_service.episodes.planning import Outcome
 from preceptor_service.web.cors import reply_headers
 from preceptor_service.web.dependencies import FRONTEND_ROLES
 from preceptor_service.web.middleware import JSON, failure_response, read_credential
@@ -47,13 +47,13 @@ class FastPath:
                 refuse(partial(self._answer, scope, reply, start, "", None))
                 return True
             request = Decide.__pydantic_validator__.validate_json(body)
-            entries, riding = self._intake.decision_entries(caller, request)
+            entries, piggybacked = self._intake.decision_entries(caller, request)
         except (PreceptorError, ValidationError):
             return False
         if not self._config.version_for(request.tutor):
             return False
         self._limits.count(caller)
-        done = partial(self._answer, scope, reply, start, request.request_id, riding)
+        done = partial(self._answer, scope, reply, start, request.request_id, piggybacked)
         self._batcher.submit(caller, entries, done)
         return True
 
@@ -63,7 +63,7 @@ class FastPath:
         reply: Reply,
         start: float,
         request_id: str,
-        riding: Checked | None,
+        piggybacked: Checked | None,
         outcomes: list[Outcome] | Exception,
     ) -> None:
         cors = reply_headers(scope, self._origins) if self._origins else []
@@ -73,6 +73,6 @@ class FastPath:
             reply(response.status_code, response.raw_headers + cors, bytes(response.body))
         else:
             assert isinstance(outcomes, list)
-            body = orjson.dumps(decision_reply(request_id, riding, outcomes))
+            body = orjson.dumps(decision_reply(request_id, piggybacked, outcomes))
             reply(200, [JSON, (b"content-length", b"%d" % len(body)), *cors], body)
         metrics.DECIDE_SECONDS.observe(perf_counter() - start)

@@ -1,4 +1,4 @@
-"""From a frontend's request to entries, and from their outcomes to its reply."""
+"""Turns a frontend's request into entries, submits them to the batcher, and builds the reply."""
 
 import asyncio
 from collections.abc import Sequence
@@ -11,9 +11,8 @@ from preceptor.core.strict import trim_unknown
 from preceptor_service import metrics
 from preceptor_service.config.cache import ConfigCache
 from preceptor_service.episodes.batching import LARGEST_BATCH, Batcher
-from preceptor_service.episodes.entries import Entry, make_entry
+from preceptor_service.episodes.entries import Entry, Outcome, make_entry
 from preceptor_service.episodes.messages import EVENT, EVENT_FIELDS, Decide, Events, Message
-from preceptor_service.episodes.planning import Outcome
 from preceptor_service.tutors.store import unknown_tutor
 from preceptor_service.web.callers import Caller
 from preceptor_service.web.errors import describe
@@ -29,19 +28,19 @@ class Intake:
     async def decide(self, caller: Caller, request: Decide) -> dict[str, Any]:
         if not self._config.version_for(request.tutor):
             await self._config.catch_up()  # the tutor or its policy may be a moment old
-        entries, riding = self.decision_entries(caller, request)
-        return decision_reply(request.request_id, riding, await self._batcher.outcomes(caller, entries))
+        entries, piggybacked = self.decision_entries(caller, request)
+        return decision_reply(request.request_id, piggybacked, await self._batcher.outcomes(caller, entries))
 
     def decision_entries(self, caller: Caller, request: Decide) -> tuple[list[Entry], Checked | None]:
-        """What to log, with the decision last; and each event that rides along, or why it was rejected."""
+        """Return the entries to log, with the decision last, and each piggybacked event or its error."""
         decision = self._entry(caller, request)
         if request.events is None:
             return [decision], None
-        riding = self._entries(caller, request, request.events)
-        return [*_valid(riding), decision], riding
+        piggybacked = self._entries(caller, request, request.events)
+        return [*_valid(piggybacked), decision], piggybacked
 
     async def events(self, caller: Caller, request: Events) -> dict[str, Any]:
-        """A long list is taken in parts, so that decisions are served in between."""
+        """Log the events a batch at a time, so that decisions are served in between."""
         named = (event.get("tutor", request.tutor) for event in request.events if isinstance(event, dict))
         if any(isinstance(tutor, str) and tutor not in self._config.tutors for tutor in named):
             await self._config.catch_up()
@@ -75,13 +74,13 @@ class Intake:
         return make_entry(message, tutor, self._config.pseudonyms, caller)
 
 
-def decision_reply(request_id: str, riding: Checked | None, outcomes: list[Outcome]) -> dict[str, Any]:
+def decision_reply(request_id: str, piggybacked: Checked | None, outcomes: list[Outcome]) -> dict[str, Any]:
     if isinstance(answer := outcomes[-1], PreceptorError):
         raise answer
     assert isinstance(answer, dict)
     reply = {"request_id": request_id, **answer}
-    if riding is not None:
-        reply["results"] = _results(riding, outcomes)
+    if piggybacked is not None:
+        reply["results"] = _results(piggybacked, outcomes)
     return reply
 
 

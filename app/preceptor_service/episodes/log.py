@@ -1,4 +1,4 @@
-"""The log: the only source of truth. Rows are added, and never changed."""
+"""Reads the append-only log, which is the only source of truth about episodes."""
 
 from collections.abc import Collection, Iterable, Sequence
 from functools import cache
@@ -8,19 +8,26 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import JSON, Connection, Executable, Select, and_, bindparam, cast, column, func, select
 
-from preceptor_service.episodes.entries import EpisodeKey
 from preceptor_service.storage.schema import erasures, events
 
 
+class EpisodeKey(NamedTuple):
+    tutor: str
+    student: str
+    episode: str
+
+
 class Row(NamedTuple):
+    """A row of the `events` table, in which `idempotency_key` is stored as `mark`."""
+
     tutor: str
     student: str
     episode: str
     sequence: int
-    previous: int | None
-    mark: int
+    previous: int | None  # the idempotency key of the row before
+    idempotency_key: int
     request: int | None
-    kind: str  # decision, choice, correction (a choice that overrules a decision), step, result, test or end
+    kind: str  # one of ACTIONS or REPORTS, or "step"
     at: int
     received_at: int
     cohort: str | None
@@ -37,59 +44,60 @@ class Row(NamedTuple):
     claimed_cohort: str | None = None
 
 
-COLUMNS = [events.c[name] for name in Row._fields]
+COLUMNS = [events.c["mark" if name == "idempotency_key" else name] for name in Row._fields]
 Logs = dict[EpisodeKey, list[Row]]
+ACTIONS = ("decision", "choice", "correction")  # a correction replaces an earlier row of its request
 REPORTS = ("result", "test", "end")  # these kinds neither need an episode's state nor change it
-KEY, PLACE, MARK = EpisodeKey._fields, Row._fields[:4], ("student", "mark")
-FOLLOWING = 50  # how many rows after a decision are searched for a sign that it was shown
+KEY, PLACE, STUDENT_AND_KEY = EpisodeKey._fields, Row._fields[:4], ("student", "mark")
+FOLLOWING_ROWS = 50  # how many rows after a decision are searched for a sign that it was shown
 ERASED = select(erasures.c.student).where(erasures.c.student.in_(bindparam("students", expanding=True)))
-EACH = {"sqlite": func.json_each, "postgresql": func.json_array_elements}
+JSON_ELEMENTS = {"sqlite": func.json_each, "postgresql": func.json_array_elements}
 
 
 def episodes_of(tutor: str) -> Select[str, str]:
-    """The student and episode of each first row."""
+    """Return a query for the student and episode of each first row."""
     return select(events.c.student, events.c.episode).where(events.c.tutor == tutor, events.c.sequence == 0)
 
 
 def read(connection: Connection, keys: Collection[EpisodeKey]) -> Logs:
-    """Each episode's rows in commit order. An erased student's episodes are left out."""
+    """Return each episode's rows in commit order. An erased student's episodes are left out."""
     return _as_logs(connection, keys, _find(connection, KEY, keys))
 
 
-def glance(
+def read_excerpts(
     connection: Connection,
     keys: Collection[EpisodeKey],
-    marks: Collection[tuple[str, int]],
+    idempotency_keys: Collection[tuple[str, int]],
     choices: Collection[int] = (),
+    requests: Collection[tuple[Any, ...]] = (),
 ) -> Logs:
-    """As `read`, but only each episode's last row, and the rows that have these students' marks.
+    """Like `read`, but return only each episode's last row, and the rows with these students' keys.
 
-    With them come the rows that tell whether a repeat is news: an undated report's other values, and what
-    followed a decision whose mark is among `choices`.
+    With them come the rows that tell whether a repeat is news: an undated report's other values, what
+    followed a decision whose request is among `choices`, and every row of these episodes' `requests`.
     """
-    heads, marked = set(_find(connection, KEY, keys, last=True)), set(_find(connection, MARK, marks))
-    undated = [row for row in marked - heads if row.kind in REPORTS and row.at == row.received_at]
-    disputed = [row for row in marked - heads if row.kind == "decision" and row.mark in choices]
-    subjects = {(*key_of(row), row.request or 0) for row in undated}
-    places = {(*key_of(row), row.sequence + 1 + n) for row in disputed for n in range(FOLLOWING)}
-    rows = {
-        *marked,
-        *heads,
-        *_find(connection, (*KEY, "request"), subjects),
-        *_find(connection, PLACE, places),
-    }
-    return _as_logs(connection, keys, rows)
+    last, repeated = (
+        _find(connection, KEY, keys, last=True),
+        _find(connection, STUDENT_AND_KEY, idempotency_keys),
+    )
+    earlier = set(repeated) - set(last)
+    undated = [row for row in earlier if row.kind in REPORTS and row.at == row.received_at]
+    disputed = [row for row in earlier if row.policy and row.request in choices]
+    requests = {*requests, *((*key_of(row), row.request or 0) for row in undated)}
+    places = {(*key_of(row), row.sequence + 1 + n) for row in disputed for n in range(FOLLOWING_ROWS)}
+    context = _find(connection, (*KEY, "request"), requests) + _find(connection, PLACE, places)
+    return _as_logs(connection, keys, {*last, *repeated, *context})
 
 
 def find_clashes(connection: Connection, rows: Sequence[Row]) -> set[EpisodeKey]:
-    """The episodes in which these rows' places or marks are already taken."""
+    """Return the episodes in which these rows' sequence numbers or idempotency keys are already taken."""
     by_place = _find(connection, PLACE, [row[:4] for row in rows])
-    by_mark = _find(connection, MARK, [(row.student, row.mark) for row in rows])
-    return set(map(key_of, by_place + by_mark))
+    by_key = _find(connection, STUDENT_AND_KEY, [(row.student, row.idempotency_key) for row in rows])
+    return set(map(key_of, by_place + by_key))
 
 
 def with_rising_times(rows: Iterable[Row]) -> list[Row]:
-    """An episode's rows, with any time from a clock that was ahead moved back to before the next row's."""
+    """Return an episode's rows, with any time from a fast clock moved back to before the next row's."""
     rows = list(rows)
     for number in reversed(range(len(rows) - 1)):
         row, latest = rows[number], rows[number + 1].received_at - 1
@@ -109,21 +117,21 @@ def _as_logs(connection: Connection, keys: Collection[EpisodeKey], rows: Iterabl
 def _find(
     connection: Connection, names: tuple[str, ...], wanted: Collection[tuple[Any, ...]], last: bool = False
 ) -> list[Row]:
-    """The rows whose columns of these names hold one of the wanted tuples."""
+    """Return the rows whose columns of these names hold one of the wanted tuples."""
     if not wanted:
         return []
-    query = _finding(connection.dialect.name, names, last)
+    query = _lookup_query(connection.dialect.name, names, last)
     found = connection.execute(query, {"wanted": list(wanted), "count": len(wanted)})
     return list(map(Row._make, found.all()))
 
 
 @cache
-def _finding(dialect: str, names: tuple[str, ...], last: bool) -> Executable:
-    """A join to a JSON list takes one step into the index for each tuple.
+def _lookup_query(dialect: str, names: tuple[str, ...], last: bool) -> Executable:
+    """Return a join to a JSON list of tuples, which takes one index look-up for each.
 
     Given `IN` lists, Postgres reads all of a tutor that its statistics do not know yet.
     """
-    listed = EACH[dialect](bindparam("wanted", type_=JSON)).table_valued(column("value", JSON))
+    listed = JSON_ELEMENTS[dialect](bindparam("wanted", type_=JSON)).table_valued(column("value", JSON))
     each = select(listed).limit(bindparam("count")).subquery()  # or the planner would assume a hundred
     values: dict[str, Any] = {
         name: cast(each.c.value[number].as_string(), type(events.c[name].type))
@@ -140,3 +148,7 @@ def _finding(dialect: str, names: tuple[str, ...], last: bool) -> Executable:
 
 def key_of(row: Row) -> EpisodeKey:
     return EpisodeKey(row.tutor, row.student, row.episode)
+
+
+def as_columns(row: Row) -> dict[str, Any]:
+    return {stored.name: value for stored, value in zip(COLUMNS, row, strict=True)}

@@ -1,4 +1,4 @@
-"""What a frontend sends, and what it gets back."""
+"""The request and response schemas of `/decide` and `/events`."""
 
 from datetime import datetime
 from decimal import Decimal
@@ -21,7 +21,7 @@ from preceptor.core.tutor import Label, TutorName
 from preceptor_service.web.errors import Problem
 
 MOST_EVENTS = 5000
-MOST_RIDING_EVENTS = 200
+MOST_PIGGYBACKED_EVENTS = 200
 TEST_NAME = r"^[A-Za-z0-9_-]{1,32}$"
 
 
@@ -139,12 +139,14 @@ Unchecked = SkipValidation[Choice | Result | Step | Score | End | Any]
 class Decide(Situation):
     level: Level = "problem"
     events: list[Unchecked] | None = Field(
-        None, max_length=MOST_RIDING_EVENTS, description="Events of this episode, taken before the decision"
+        None,
+        max_length=MOST_PIGGYBACKED_EVENTS,
+        description="Events of this episode, taken before the decision",
     )
 
 
 class Events(Strict):
-    """The other fields stand for every event that leaves them out."""
+    """A list of events. The other fields are the defaults of each."""
 
     events: list[Unchecked] = Field(max_length=MOST_EVENTS)
     tutor: TutorName | None = None
@@ -169,4 +171,4 @@ class Decision(BaseModel):
     probabilities: dict[str, float]
     clusters: list[float] = Field(description="The student's weight on each of the policy's strategies")
     policy: str | None = Field(description="The version that chose; null if the frontend reported a choice")
-    results: list[EventResult] | None = Field(None, description="For the events that rode along")
+    results: list[EventResult] | None = Field(None, description="For the events that came with the request")

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, ScalarSelect, case, select
 
 from preceptor_service.enrolment.design import Study
-from preceptor_service.episodes import history, log
+from preceptor_service.episodes import log, timeline
 from preceptor_service.storage.database import in_pages
 from preceptor_service.storage.schema import assignments, events
 from preceptor_service.studies.membership import belongs
@@ -53,7 +53,7 @@ class Participation:
         return {
             key[0]
             for key, own in groupby(rows, itemgetter(0, 1))
-            if key in self._began and history.is_finished(history.reported(own)[None])
+            if key in self._began and timeline.is_finished(timeline.reported_values(own)[None])
         }
 
     def moved(self, withdrawn: set[str]) -> set[str]:

@@ -12,11 +12,13 @@ from preceptor_service import clock
 from preceptor_service.access.pseudonyms import Pseudonyms
 from preceptor_service.config.cache import ConfigCache
 from preceptor_service.enrolment.student_ids import spellings
-from preceptor_service.episodes import history, log
+from preceptor_service.episodes import log, timeline
 from preceptor_service.episodes.batching import LARGEST_BATCH
 from preceptor_service.episodes.cache import EpisodeCache
-from preceptor_service.episodes.entries import Entry, EpisodeKey, report
-from preceptor_service.episodes.recorder import Recorder
+from preceptor_service.episodes.entries import Entry, add_values
+from preceptor_service.episodes.loading import StateLoader
+from preceptor_service.episodes.log import EpisodeKey
+from preceptor_service.episodes.recorder import BatchRecorder
 from preceptor_service.storage import audit
 from preceptor_service.storage.database import Database
 from preceptor_service.storage.redis import OptionalRedis
@@ -73,8 +75,8 @@ def match_scores(connection: Connection, tutor: str, sheet: Sequence[Graded]) ->
             key, tests = EpisodeKey(tutor, student, episodes[0]), own[episodes[0]]
             # The later of two scores counts, so the sheet's is dated after any that a frontend sent.
             at = max([clock.now(), *(row.at + 1 for row in tests)])
-            changed = scores.items() - history.reported(tests)[None].items()
-            entries += [report(Entry(key, "test", at, None), **{column: score}) for column, score in changed]
+            changed = scores.items() - timeline.reported_values(tests)[None].items()
+            entries += [add_values(Entry(key, "test", at, None), **{name: score}) for name, score in changed]
             unchanged += len(scores) - len(changed)
     ungraded = logged.keys() - {pseudonyms.student(row.student) for row in sheet}
     return Matching(entries, unchanged, unmatched, len(ungraded), among_several)
@@ -91,7 +93,7 @@ def _first_lesson(connection: Connection, keys: list[EpisodeKey], memberships: M
 
     def rank(rows: list[log.Row]) -> tuple[bool, int, int]:
         member = memberships.of(rows)
-        return not history.shown(rows), -member.at if member else 0, rows[0].received_at
+        return not timeline.actions_taken(rows), -member.at if member else 0, rows[0].received_at
 
     return min(log.read(connection, keys).values(), key=rank)[0].episode
 
@@ -111,7 +113,8 @@ async def log_scores(database: Database, actor: str, entries: Sequence[Entry]) -
     """Append the scores to the log. An interrupted load can be run again, and adds only what is missing."""
     config = ConfigCache(database)
     await config.refresh()
-    with closing(Recorder(database, config, EpisodeCache(OptionalRedis(None)))) as recorder:
+    loader = StateLoader(database, config, EpisodeCache(OptionalRedis(None)))
+    with closing(BatchRecorder(database, loader)) as recorder:
         for start in range(0, len(entries), LARGEST_BATCH):
             await recorder.record(entries[start : start + LARGEST_BATCH])
     await database.transact(audit.record, actor, "scores load", scores=len(entries))

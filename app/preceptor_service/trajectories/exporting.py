@@ -23,7 +23,7 @@ ROW_GROUP = 4000  # smaller ones would swell the footer, which is held in memory
 
 
 def export(connection: Connection, selection: Selection, sink: BinaryIO) -> int:
-    """Returns the number of rows."""
+    """Write the selected rows to `sink`, and return their number."""
     assert selection.as_of is not None
     # A row that was stamped before the moment may still be on its way into the log.
     settled = selection.as_of.timestamp() + SETTLING_SECONDS

@@ -12,7 +12,7 @@ from sqlalchemy import ColumnElement, Connection, select, true
 from preceptor.core.columns import ABANDONED_AFTER, COLUMNS, NAMED_POSTTEST, kind_of
 from preceptor_service import clock
 from preceptor_service.enrolment.consent import withheld
-from preceptor_service.episodes import history, log
+from preceptor_service.episodes import log, timeline
 from preceptor_service.storage.database import in_pages
 from preceptor_service.storage.schema import assignments, events
 from preceptor_service.studies.membership import Memberships
@@ -24,14 +24,14 @@ Record = dict[str, Any]
 
 
 class Trajectories:
-    """Rows come by student, and then in order of time."""
+    """A tutor's dataset table, with its rows ordered by student and then by time."""
 
     def __init__(self, connection: Connection, selection: Selection) -> None:
         assert selection.as_of is not None
         self._connection, self._selection = connection, selection
         self.tutor = read_tutor(connection, selection.tutor)
         self._moment = clock.to_microseconds(selection.as_of)
-        self._lately = clock.to_microseconds(selection.as_of - ABANDONED_AFTER)
+        self._abandoned_before = clock.to_microseconds(selection.as_of - ABANDONED_AFTER)
         self._withheld = withheld(connection, selection.tutor)
         self._memberships = Memberships(connection, selection.tutor)
 
@@ -76,7 +76,7 @@ class Trajectories:
             yield self._table(pending)
 
     def _may_be_selected(self) -> ColumnElement[bool]:
-        """Narrows the students in SQL, so that one class's export does not read every class."""
+        """Narrow the students in SQL, so that one class's export does not read every class."""
         wanted, members = self._selection, select(assignments.c.student)
         if wanted.study:
             return events.c.student.in_(members.where(assignments.c.study == wanted.study))
@@ -88,33 +88,34 @@ class Trajectories:
         return true()
 
     def _records(self, rows: list[log.Row]) -> list[Record]:
-        """One episode's part of the table; nothing if the selection leaves it out."""
-        rows = log.with_rising_times(history.received_by(rows, self._moment))
-        timed = history.on_one_clock(rows)
-        shown = sorted(history.shown(timed), key=lambda row: row.at)
-        if not shown:
+        """Return one episode's rows of the table, or none if the selection leaves it out."""
+        rows = log.with_rising_times(timeline.received_by(rows, self._moment))
+        timed = timeline.with_consistent_times(rows)
+        taken = sorted(timeline.actions_taken(timed), key=lambda row: row.at)
+        if not taken:
             return []
-        reported, member = history.reported(rows), self._memberships.of(rows)
-        history.move_stray_rewards(timed, shown, reported, self.tutor.definition.reward_range)
-        finished, ended = history.is_finished(reported[None]), "finished" in reported[None]
-        last_seen = min(shown[-1].at, rows[-1].received_at)  # a clock that is ahead keeps no one at work
+        reported, member = timeline.reported_values(rows), self._memberships.of(rows)
+        finished, ended = timeline.is_finished(reported[None]), "finished" in reported[None]
+        last_seen = min(taken[-1].at, rows[-1].received_at)  # a clock that is ahead keeps no one at work
         episode = {
             "student": rows[0].student,
             "episode": rows[0].episode or None,
-            "cohort": (member and member.cohort) or history.cohort(rows) or history.claimed_cohort(rows),
+            "cohort": (member and member.cohort) or timeline.cohort(rows) or timeline.claimed_cohort(rows),
             "condition": member and member.condition,
             "pretest": member and member.pretest,
             **reported[None],
             "finished": finished,
-            "episode_in_progress": not (finished or ended) and last_seen > self._lately,
+            "episode_in_progress": not (finished or ended) and last_seen > self._abandoned_before,
         }
-        if not self._is_selected(shown, episode, member and member.study):
+        if not self._is_selected(taken, episode, member and member.study):
             return []
+        rewards = timeline.rewards(timed, taken, reported, self.tutor.definition.reward_range)
         every_problem_action = self.tutor.permitted("problem")
         return [
             {
                 **episode,
                 **reported.get(row.request, {}),
+                "reward": reward,
                 "at": row.at,
                 "level": row.level,
                 "problem": row.problem,
@@ -125,18 +126,20 @@ class Trajectories:
                 "policy": row.policy,
                 "features": row.features,
             }
-            for row, allowed in zip(shown, history.open_actions(self.tutor, shown), strict=True)
+            for row, allowed, reward in zip(
+                taken, timeline.allowed_actions(self.tutor, taken), rewards, strict=True
+            )
         ]
 
-    def _is_selected(self, shown: list[log.Row], episode: Record, study: str | None) -> bool:
-        wanted, start = self._selection, shown[0].at
+    def _is_selected(self, taken: list[log.Row], episode: Record, study: str | None) -> bool:
+        wanted, start = self._selection, taken[0].at
         return (
             (wanted.since is None or start >= clock.to_microseconds(wanted.since))
             and (wanted.until is None or start < clock.to_microseconds(wanted.until))
             and wanted.cohort in (None, episode["cohort"])
             and wanted.study in (None, study)
             and wanted.finished in (None, episode["finished"])
-            and (wanted.policy is None or any(row.policy == wanted.policy for row in shown))
+            and (wanted.policy is None or any(row.policy == wanted.policy for row in taken))
         )
 
     def _table(self, records: list[Record]) -> pa.Table:
