@@ -31,8 +31,9 @@ from preceptor_service.status import routes as status
 from preceptor_service.students import routes as students
 from preceptor_service.studies import routes as studies
 from preceptor_service.trajectories import routes as trajectories
-from preceptor_service.web import docs, errors
+from preceptor_service.web import docs
 from preceptor_service.web.cors import LoggingCORSMiddleware
+from preceptor_service.web.error_responses import ERRORS, on_invalid, on_unrouted
 from preceptor_service.web.middleware import AdmissionMiddleware
 from preceptor_service.worker import Worker
 
@@ -57,8 +58,8 @@ def create_app() -> FastAPI:
         lifespan=lifespan,
         docs_url=None,
         redoc_url=None,
-        responses=errors.ERRORS,
-        exception_handlers={RequestValidationError: errors.on_invalid, HTTPException: errors.on_unrouted},
+        responses=ERRORS,
+        exception_handlers={RequestValidationError: on_invalid, HTTPException: on_unrouted},
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     # The middleware that is added last runs first.

@@ -126,7 +126,7 @@ def _correction(choice: Entry, replaced: Row, state: EpisodeState) -> Entry:
     correction.at = (None if choice.by_token else choice.at) or replaced.at
     correction.problem = choice.problem or replaced.problem
     correction.features = choice.features or replaced.features
-    if choice.allowed is None and state.tutor.opens(replaced.allowed or "", choice.action):
+    if choice.allowed is None and state.tutor.is_allowed(replaced.allowed or "", choice.action):
         correction.allowed = replaced.allowed
     return correction
 

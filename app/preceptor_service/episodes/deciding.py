@@ -94,12 +94,12 @@ def decision_answer(row: Row, detail: dict[str, Any]) -> dict[str, Any]:
 def _allowed_actions(entry: Entry, tutor: RegisteredTutor, problem_action: int) -> str | InvalidInput:
     """Return the actions that are allowed after the episode's last problem-level action, or why none is."""
     if entry.kind == "choice":
-        return entry.allowed or tutor.open_to_choice(entry.level, problem_action, entry.action)
+        return entry.allowed or tutor.default_allowed(entry.level, problem_action, entry.action)
     if entry.allowed and not entry.follows_last_problem:
         return entry.allowed
     permitted = tutor.permitted(entry.level, problem_action)
     if entry.allowed:
-        permitted = tutor.spell(tutor.mask(entry.allowed) & tutor.mask(permitted))
+        permitted = tutor.encode_mask(tutor.mask(entry.allowed) & tutor.mask(permitted))
     elif entry.level == "step" and problem_action == NONE:
         message = "this episode has no problem-level action yet; ask for one first, or send problem_action"
         return InvalidInput(message, "problem_action")

@@ -167,7 +167,7 @@ def _add_situation(entry: Entry, message: Situation, tutor: RegisteredTutor, lev
         for name in message.allowed:
             if name not in tutor.position or not at_level[tutor.position[name]]:
                 raise _not_allowed(name, tutor, tutor.permitted(level), "allowed")
-        entry.allowed = tutor.spell(listed & tutor.mask(tutor.permitted(level, problem_action)))
+        entry.allowed = tutor.encode_mask(listed & tutor.mask(tutor.permitted(level, problem_action)))
         entry.follows_last_problem = level == "step" and problem_action == NONE
     if entry.allowed == "":
         raise InvalidInput(f"{message.problem_action} leaves no step action open", "allowed")
@@ -178,7 +178,7 @@ def _add_choice(entry: Entry, choice: Choice, tutor: RegisteredTutor) -> None:
     level = choice.level or ("step" if is_step else "problem")
     _add_situation(entry, choice, tutor, level)
     allowed = entry.allowed or tutor.permitted(level)
-    if not tutor.opens(allowed, choice.action):
+    if not tutor.is_allowed(allowed, choice.action):
         raise _not_allowed(choice.action, tutor, allowed, "action")
     entry.action, entry.chosen_by, entry.probability = choice.action, choice.chosen_by, choice.probability
 
@@ -207,5 +207,5 @@ def _check_skills(tutor: RegisteredTutor, skills: list[str], what: str) -> None:
 
 
 def _not_allowed(action: str, tutor: RegisteredTutor, allowed: str, field: str) -> InvalidInput:
-    names = [name for name in tutor.actions if tutor.opens(allowed, name)]
+    names = [name for name in tutor.actions if tutor.is_allowed(allowed, name)]
     return InvalidInput(f"{field}: {action} is not open here; tutor {tutor.name} has {some(names)}", field)

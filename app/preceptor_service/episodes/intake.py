@@ -15,7 +15,7 @@ from preceptor_service.episodes.entries import Entry, Outcome, make_entry
 from preceptor_service.episodes.messages import EVENT, EVENT_FIELDS, Decide, Events, Message
 from preceptor_service.tutors.store import unknown_tutor
 from preceptor_service.web.callers import Caller
-from preceptor_service.web.errors import describe
+from preceptor_service.web.error_responses import describe
 
 SHARED_FIELDS = ("tutor", "student", "episode", "cohort")
 Checked = Sequence[Entry | PreceptorError]

@@ -18,7 +18,7 @@ from pydantic import (
 from preceptor.core.columns import LARGEST_NUMBER, ChosenBy, Level
 from preceptor.core.strict import Strict
 from preceptor.core.tutor import Label, TutorName
-from preceptor_service.web.errors import Problem
+from preceptor_service.web.error_responses import Problem
 
 MOST_EVENTS = 5000
 MOST_PIGGYBACKED_EVENTS = 200

@@ -70,7 +70,7 @@ def allowed_actions(tutor: RegisteredTutor, taken: Iterable[Row]) -> list[str]:
     """Return the actions that were allowed on each of these rows, in the order given."""
     problem_action, allowed = NONE, []
     for row in taken:
-        allowed.append(row.allowed or tutor.open_to_choice(row.level, problem_action, row.action))
+        allowed.append(row.allowed or tutor.default_allowed(row.level, problem_action, row.action))
         if row.level == "problem":
             problem_action = tutor.position[row.action]
     return allowed

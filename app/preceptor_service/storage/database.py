@@ -90,7 +90,7 @@ class Database:
                     raise exc.TimeoutError
                 driver: Any = connection.sync_connection.connection.driver_connection  # type: ignore[union-attr]
                 if deadline and self.is_postgres:
-                    abort_timer = loop.call_at(deadline, postgres.cut, driver)
+                    abort_timer = loop.call_at(deadline, postgres.abort, driver)
                 try:
                     # Postgres commits a lone statement as one transaction, which saves two round trips.
                     if self.is_postgres and (atomic or driver.preamble):

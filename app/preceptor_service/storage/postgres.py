@@ -148,7 +148,7 @@ def is_closed(connection: PostgresConnection) -> bool:
     return connection.closed
 
 
-def cut(connection: PostgresConnection) -> None:
+def abort(connection: PostgresConnection) -> None:
     """Fail whatever waits on the connection. Cancelling would need an answer from a server that may hang."""
     with (
         suppress(OSError, psycopg.OperationalError),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import compress
 
 import numpy as np
 
@@ -14,6 +15,8 @@ UNKNOWN = np.array(np.nan, dtype="<f8").tobytes()
 
 
 class RegisteredTutor:
+    """A tutor's definition. Its first `first_features` features are required in every request."""
+
     def __init__(self, definition: Tutor, first_features: int) -> None:
         self.definition = definition
         self.name = definition.name
@@ -30,26 +33,24 @@ class RegisteredTutor:
         self.permitted = lru_cache(1024)(self._permitted)
 
     def _permitted(self, level: str, problem_action: int = NONE) -> str:
-        """The open actions, spelled as the `allowed` column is."""
-        return self.spell(
-            self.definition.open_actions(np.array([LEVELS.index(level)]), np.array([problem_action]))[0]
-        )
+        """Return the actions that the tutor permits at a level, after a problem action if one is given."""
+        masks = self.definition.open_actions(np.array([LEVELS.index(level)]), np.array([problem_action]))
+        return self.encode_mask(masks[0])
 
-    def spell(self, mask: np.ndarray) -> str:
-        return ALLOWED_SEPARATOR.join(
-            name for name, is_open in zip(self.actions, mask, strict=True) if is_open
-        )
+    def encode_mask(self, mask: np.ndarray) -> str:
+        """Encode a mask over the actions as the text of the `allowed` column. `mask` is its inverse."""
+        return ALLOWED_SEPARATOR.join(compress(self.actions, mask))
 
-    def opens(self, allowed: str, action: str | None) -> bool:
+    def is_allowed(self, allowed: str, action: str | None) -> bool:
         return action in allowed.split(ALLOWED_SEPARATOR)
 
-    def open_to_choice(self, level: str, problem_action: int, action: str) -> str:
-        """For a choice that did not say. A step that its problem action does not permit counts as forced."""
+    def default_allowed(self, level: str, problem_action: int, action: str) -> str:
+        """Return `allowed` for a choice that gave none. An action that was not permitted counts as forced."""
         permitted = self.permitted(level, problem_action)
-        return permitted if self.opens(permitted, action) else action
+        return permitted if self.is_allowed(permitted, action) else action
 
     def pack(self, features: dict[str, float | None]) -> bytes:
-        """Features that were gained after registration may be left out, since older frontends lack them."""
+        """Pack features as doubles. Those added after registration are optional, for older frontends."""
         if tuple(features) == self.features:
             return np.fromiter(features.values(), "<f8", len(features)).tobytes()
         if features.keys() != (known := set(self.features)):
@@ -63,7 +64,7 @@ class RegisteredTutor:
         return np.fromiter(map(features.get, self.features), "<f8", len(self.features)).tobytes()
 
     def unpack(self, packed: Sequence[bytes | None]) -> np.ndarray:
-        """A row of features for each; those that an older row lacks are unknown."""
+        """Unpack rows of features into a matrix, with NaN for those that an older row lacks."""
         width = len(self.features)
         blank, size = UNKNOWN * width, 8 * width
         rows = [row if row and len(row) == size else ((row or b"") + blank)[:size] for row in packed]

@@ -8,7 +8,7 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from preceptor.core.errors import PreceptorError, RequestTimeout, TooLarge, Unreadable
 from preceptor_service import metrics
-from preceptor_service.web.errors import error_response
+from preceptor_service.web.error_responses import error_response
 
 LARGEST_HEADERS = 65_536
 SLOWEST_UPLOAD = 1000  # bytes a second

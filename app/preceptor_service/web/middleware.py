@@ -18,7 +18,7 @@ from preceptor.core.errors import PreceptorError, TooLarge, Unauthorized, Unavai
 from preceptor.core.options import spelling
 from preceptor_service import metrics
 from preceptor_service.web.callers import Caller
-from preceptor_service.web.errors import error_response
+from preceptor_service.web.error_responses import error_response
 from preceptor_service.web.quotas import Quota, Ticket
 from preceptor_service.web.rate_limits import REFUSAL_PAUSE, RateLimits
 
