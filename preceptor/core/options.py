@@ -12,6 +12,8 @@ Spelling = Callable[[str, Any], str]
 
 
 def as_keyword(name: str, value: Any) -> str:
+    if name == "settings" and isinstance(value, dict):  # `train` takes each setting as a keyword
+        return ", ".join(as_keyword(*setting) for setting in value.items())
     return f"`{name}`" if value is None else f"{name}={value!r}"
 
 
