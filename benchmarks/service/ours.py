@@ -70,7 +70,7 @@ def check_logged(connection: Connection, replies: list[dict], since: int) -> Non
     if missing := len(replies) - len(answered & logged):
         raise SystemExit(f"{missing:,} of {len(replies):,} replies have no row of their own in the log")
     if any(result["status"] != "accepted" for reply in replies for result in reply.get("results", ())):
-        raise SystemExit("a step that rode along was not accepted")
+        raise SystemExit("a piggybacked step was not accepted")
 
 
 def warm(target: Target) -> None:

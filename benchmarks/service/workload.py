@@ -45,7 +45,7 @@ class Workload:
         return [_decide(features=dict(zip(TUTOR.features, row, strict=True))) for row in self.features]
 
     def tracked(self) -> list[bytes]:
-        """No features: the step just taken rides along, and the service works out all 142."""
+        """No features: the step just taken is piggybacked, and the service works out all 142."""
         rng, bodies = np.random.default_rng(0), []
         for number in range(BODIES):
             skills = rng.choice(SKILLS, 2, replace=False).tolist()

@@ -1,4 +1,4 @@
-"""Decisions and events that outlast an outage, students' tokens, and the log as a DataFrame.
+"""The client: it asks for decisions, sends events through outages, issues tokens and reads the log.
 
 An event is kept until the service has answered for it, and each request starts from the episode's oldest.
 The service ignores repeats, so calls may overlap and order still holds.
@@ -17,25 +17,28 @@ from threading import Event, RLock, Thread
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakSet
 
-from preceptor.client.connection import Connection, Fields, Outage, PreceptorError, encode
+import orjson
+
 from preceptor.client.episodes import Actions, Decision, Episode
+from preceptor.client.transport import Fields, Outage, PreceptorError, Transport, encode
+from preceptor.core.ids import id_text
 
 if TYPE_CHECKING:
     import pandas as pd
 
 BATCH = 200
-RIDING_BYTES = 900_000
+PIGGYBACKED_BYTES = 900_000
 REMEMBERED_EPISODES, REMEMBERED_DECISIONS = 5000, 100_000
-PATIENCE = 10  # seconds, for calls that no student waits for
+BACKGROUND_TIMEOUT = 10  # seconds, for calls that no student waits for
 LONGEST_PAUSE = 30
 LONGEST_EXPORT = 600
 
 logger = logging.getLogger("preceptor.client")
-Id = str | int
+Id = str | int | float
 
 
 class Client:
-    """For one tutor, and safe to share between threads.
+    """A connection to the service for one tutor, which threads may share.
 
     `key` may be a function, which is called again after a 401. `actions` is the tutor's `[actions]` table in
     order of preference: an outage shows the first that is open. `timeout` is the seconds that a decision may
@@ -51,11 +54,11 @@ class Client:
         timeout: float = 0.9,
         **options: Any,
     ) -> None:
-        self._connection = Connection(url, key, **options)
+        self._transport = Transport(url, key, **options)
         self._tutor, self._actions, self._timeout = tutor, actions or {}, timeout
         self._episodes: OrderedDict[tuple[str, str], Episode] = OrderedDict()
         self._remembered = 0  # the sum of their weights
-        self._behind: dict[tuple[str, str], Episode] = {}  # these are never forgotten to make room
+        self._backlog: dict[tuple[str, str], Episode] = {}  # these are never forgotten to make room
         self._lock, self._closed = RLock(), Event()
         self._sender: Thread | None = None
         _unclosed.add(self)
@@ -70,14 +73,14 @@ class Client:
         fallback: str | None = None,
         **situation: Any,
     ) -> Decision:
-        """What to show next, once `events` are taken. `situation` holds the other fields of `/decide`."""
+        """Log `events`, and return what to show next. `situation` holds the other fields of `/decide`."""
         deadline = time.monotonic() + self._timeout
         if not self._actions:
             raise PreceptorError("actions: give the Client the tutor's actions, to fall back on", "actions")
         with self._lock:
-            own = self._take(student, episode, events)
+            own = self._enqueue(student, episode, events)
             request = own.stamp({"level": "problem", **situation, "request_id": request_id})
-            possible, choices = own.open_actions(request), own.likely_actions(request)
+            possible, choices = own.allowed_actions(request), own.likely_actions(request)
         try:
             if fallback and fallback not in possible:
                 raise PreceptorError(f"fallback: {fallback} is not open here", "fallback")
@@ -87,47 +90,47 @@ class Client:
                     f"actions: the tutor has no action {unknown[0]} at this level", "actions"
                 )
             with self._lock:
-                shown = own.shown(request)
+                shown = own.earlier_decision(request)
                 return shown if shown and shown.fallback else own.remember(request, served)
         except Outage as outage:
             logger.warning("Falling back: %s", outage)
             with self._lock:
-                if not own.shown(request):
+                if not own.earlier_decision(request):
                     if not choices:
                         raise PreceptorError("allowed: no action is open here", "allowed") from None
                     action = fallback if fallback in choices else choices[0]
                     choice = {"type": "choice", "action": action, "chosen_by": "tutor"}
                     own.add(request | choice, str(outage))
-                return own.shown(request)  # type: ignore[return-value]
+                return own.earlier_decision(request)  # type: ignore[return-value]
         finally:
-            self._follow_up(own)
+            self._update_backlog(own)
 
     def send(self, student: Id, *events: Mapping[str, Any], episode: Id | None = None) -> bool:
         """Send events now. False means an outage, and that they will be sent in the background."""
-        own = self._take(student, episode, events)
+        own = self._enqueue(student, episode, events)
         try:
             self._drain(own, self._timeout)
-            _raise_held(own)
+            _raise_background_error(own)
         except Outage:
             return False
         finally:
-            self._follow_up(own)
+            self._update_backlog(own)
         return True
 
     def unsent(self) -> list[Fields]:
-        """The events that an outage has held up, whole, as `/events` takes them."""
+        """Return the events that an outage has held up, whole, as `/events` takes them."""
         with self._lock:
-            return [own.who | event for own in self._behind.values() for event in own.unsent.values()]
+            return [own.who | event for own in self._backlog.values() for event in own.unsent.values()]
 
     def flush(self) -> bool:
         """Send what an outage held up. False means that it goes on."""
-        sent = self._catch_up()
-        for own in list(self._behind.values()):
-            _raise_held(own)
+        sent = self._send_backlog()
+        for own in list(self._backlog.values()):
+            _raise_background_error(own)
         return sent
 
     def close(self) -> None:
-        """Raises `Outage` if events are left, which `unsent` then gives for you to keep."""
+        """Flush and disconnect. Raise `Outage` if events are left, which `unsent` then returns."""
         self._closed.set()
         _unclosed.discard(self)
         if sender := self._sender:
@@ -136,12 +139,12 @@ class Client:
             if not self.flush():
                 raise Outage(f"{len(self.unsent())} events could not be sent; unsent() has them")
         finally:
-            self._connection.http.close()
+            self._transport.http.close()
 
     def token(
         self, student: Id, seconds: int = 900, *, episode: Id | None = None, cohort: Id | None = None
     ) -> str:
-        """For a browser: good for this student alone, and bound to `episode` and `cohort` if given."""
+        """Return a token for this student's browser, bound to `episode` and `cohort` if they are given."""
         request = {
             "tutor": self._tutor,
             "student": student,
@@ -149,15 +152,15 @@ class Client:
             "episode": episode,
             "cohort": cohort,
         }
-        return self._connection.post("/tokens", request, time.monotonic() + self._timeout)["token"]
+        return self._transport.post("/tokens", request, time.monotonic() + self._timeout)["token"]
 
     def trajectories(self, **filters: Any) -> "pd.DataFrame":
-        """The dataset table, under pseudonyms. `filters` are those of `/trajectories`."""
+        """Return the dataset table, under pseudonyms. `filters` are those of `/trajectories`."""
         import pandas as pd
 
         query = {name: value for name, value in filters.items() if value is not None}
         query |= {"tutor": self._tutor, "format": "parquet"}
-        reply = self._connection.call("GET", "/trajectories", time.monotonic() + LONGEST_EXPORT, params=query)
+        reply = self._transport.call("GET", "/trajectories", time.monotonic() + LONGEST_EXPORT, params=query)
         return pd.read_parquet(io.BytesIO(reply.content))
 
     def __enter__(self) -> Self:
@@ -172,10 +175,12 @@ class Client:
                 raise
             logger.error("%s", outage)
 
-    def _take(self, student: Id, episode: Id | None, events: Iterable[Mapping[str, Any]]) -> Episode:
-        who = {"tutor": self._tutor, "student": student, "episode": episode}
+    def _enqueue(self, student: Id, episode: Id | None, events: Iterable[Mapping[str, Any]]) -> Episode:
+        who = orjson.loads(encode({"tutor": self._tutor, "student": student, "episode": episode}))
         with self._lock:
-            own = self._behind.get(key := _key(who)) or self._episodes.get(key) or Episode(who, self._actions)
+            own = (
+                self._backlog.get(key := _key(who)) or self._episodes.get(key) or Episode(who, self._actions)
+            )
             for event in list(map(own.stamp, events)):
                 own.add(event)
             if self._episodes.pop(key, None):
@@ -193,8 +198,8 @@ class Client:
             self._remembered -= self._episodes.popitem(last=False)[1].weight
 
     def _ask(self, own: Episode, request: Fields, deadline: float) -> Decision:
-        _raise_held(own)
-        while len(waiting := self._oldest(own, BATCH + 1)) > BATCH or _size(waiting) > RIDING_BYTES:
+        _raise_background_error(own)
+        while len(waiting := self._oldest(own, BATCH + 1)) > BATCH or _size(waiting) > PIGGYBACKED_BYTES:
             self._post(own, "/events", {}, self._oldest(own), deadline)
         reply = self._post(own, "/decide", request, waiting, deadline)
         return Decision(**{name: value for name, value in reply.items() if name in Decision.__annotations__})
@@ -211,7 +216,7 @@ class Client:
         self, own: Episode, path: str, fields: Fields, waiting: dict[int, Fields], deadline: float
     ) -> Fields:
         events = list(waiting.values())
-        reply = self._connection.post(path, {**fields, **own.who, "events": events}, deadline)
+        reply = self._transport.post(path, {**fields, **own.who, "events": events}, deadline)
         rejected = []
         with self._lock:
             for number, result in zip(waiting, reply["results"], strict=True):
@@ -219,8 +224,8 @@ class Client:
                 if not (event := own.unsent.pop(number, None)) or not (error := result["error"]):
                     continue
                 own.forget(event)
-                if (error["code"], error["field"]) == ("conflict", "action"):
-                    logger.warning("A stale choice was not logged: %s", error["message"])
+                if error["code"] == "conflict" and error["field"] in ("action", "episode"):
+                    logger.warning("A stale %s was not logged: %s", event["type"], error["message"])
                 else:
                     rejected.append((event, error))
         if rejected:
@@ -229,35 +234,35 @@ class Client:
             raise PreceptorError(message, error["field"], error["code"], rejected=rejected)
         return reply
 
-    def _follow_up(self, own: Episode) -> None:
+    def _update_backlog(self, own: Episode) -> None:
         with self._lock:
             if not (own.unsent or own.errors):
-                self._behind.pop(_key(own.who), None)
+                self._backlog.pop(_key(own.who), None)
                 return
-            self._behind[_key(own.who)] = own
+            self._backlog[_key(own.who)] = own
             if own.unsent and not (self._sender and self._sender.is_alive()):
                 self._sender = Thread(target=self._send_in_background, daemon=True)
                 self._sender.start()
 
-    def _catch_up(self) -> bool:
+    def _send_backlog(self) -> bool:
         with suppress(Outage):
-            for own in list(self._behind.values()):
+            for own in list(self._backlog.values()):
                 try:
-                    self._drain(own, PATIENCE)
+                    self._drain(own, BACKGROUND_TIMEOUT)
                 except PreceptorError as error:
                     logger.error("Events held up by an outage were refused: %s", error)
                     if error.rejected or not own.errors:
                         own.errors.append(error)
-                self._follow_up(own)
+                self._update_backlog(own)
             return True
         return False
 
     def _send_in_background(self) -> None:
         pause = 1.0
         while not self._closed.wait(pause * random.uniform(0.5, 1)):
-            self._catch_up()
+            self._send_backlog()
             with self._lock:
-                if not any(own.unsent for own in self._behind.values()):
+                if not any(own.unsent for own in self._backlog.values()):
                     self._sender = None
                     return
             pause = min(2 * pause, LONGEST_PAUSE)
@@ -270,18 +275,18 @@ _unclosed: WeakSet[Client] = WeakSet()
 @atexit.register
 def _send_at_exit() -> None:
     for client in list(_unclosed):
-        if not client._catch_up():
+        if not client._send_backlog():
             logger.error("%d events are lost, since the program ended during an outage", len(client.unsent()))
 
 
 def _key(who: Fields) -> tuple[str, str]:
-    return str(who["student"]), "" if who["episode"] is None else str(who["episode"])
+    return id_text(who["student"]), "" if who["episode"] is None else id_text(who["episode"])
 
 
 def _size(waiting: dict[int, Fields]) -> int:
     return sum(len(encode(event)) for event in waiting.values())
 
 
-def _raise_held(own: Episode) -> None:
+def _raise_background_error(own: Episode) -> None:
     if own.errors:
         raise own.errors.pop(0)

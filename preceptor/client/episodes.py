@@ -7,13 +7,16 @@ from itertools import count
 
 import orjson
 
-from preceptor.client.connection import Fields, PreceptorError, encode
+from preceptor.client.transport import Fields, PreceptorError, encode
+from preceptor.core.ids import id_text
 
 Actions = Mapping[str, Sequence[str]]
 
 
 @dataclass(frozen=True)
 class Decision:
+    """The action to show, with the probabilities that it was drawn from."""
+
     request_id: str
     action: str
     probability: float = 1.0
@@ -24,7 +27,7 @@ class Decision:
 
     @classmethod
     def certain(cls, request_id: object, action: str, fallback: str | None = None) -> "Decision":
-        return cls(str(request_id), action, probabilities={action: 1.0}, fallback=fallback)
+        return cls(id_text(request_id), action, probabilities={action: 1.0}, fallback=fallback)
 
 
 class Episode:
@@ -39,7 +42,7 @@ class Episode:
         self._clock = datetime.now(UTC)
 
     def stamp(self, fields: Mapping[str, object]) -> Fields:
-        """A copy with its `at`. Exports follow `at`, so it comes from one clock, which never goes back."""
+        """Return a copy with an `at`. Exports follow it, so it comes from a clock that never goes back."""
         self._clock = max(datetime.now(UTC), self._clock + timedelta(microseconds=1))
         return orjson.loads(encode({**fields, "at": fields.get("at") or self._clock}))
 
@@ -53,10 +56,10 @@ class Episode:
     def forget(self, event: Fields) -> None:
         """Stop taking a choice that the service rejected for the action that was shown."""
         if event.get("type") == "choice":
-            self.decisions.pop(str(event.get("request_id")), None)
+            self.decisions.pop(id_text(event.get("request_id")), None)
 
-    def open_actions(self, request: Fields) -> list[str]:
-        """By what the request itself says."""
+    def allowed_actions(self, request: Fields) -> list[str]:
+        """Return the actions that the request itself allows."""
         permitted: Sequence[str] = list(self._actions)
         if request["level"] == "step":
             under = request.get("problem_action") or ""
@@ -65,14 +68,14 @@ class Episode:
         return [action for action in permitted if allowed is None or action in allowed]
 
     def likely_actions(self, request: Fields) -> list[str]:
-        """By the last problem too, unless the request shows that another process has moved on from it."""
-        last, possible = self.decisions.get(self._last_problem), self.open_actions(request)
+        """Return those that the last problem also allows, unless another process has moved on from it."""
+        last, possible = self.decisions.get(self._last_problem), self.allowed_actions(request)
         if not last or request.get("problem_action") or _differ(last[1], request.get("problem")):
             return possible
-        return self.open_actions(request | {"problem_action": last[2].action}) or possible
+        return self.allowed_actions(request | {"problem_action": last[2].action}) or possible
 
-    def shown(self, request: Fields) -> Decision | None:
-        if not (earlier := self.decisions.get(str(request["request_id"]))):
+    def earlier_decision(self, request: Fields) -> Decision | None:
+        if not (earlier := self.decisions.get(id_text(request["request_id"]))):
             return None
         level, problem, decision = earlier
         if level != request["level"] or _differ(problem, request.get("problem")):
@@ -89,4 +92,4 @@ class Episode:
 
 
 def _differ(*problems: object) -> bool:
-    return len({str(problem) for problem in problems if problem is not None}) > 1
+    return len({id_text(problem) for problem in problems if problem is not None}) > 1

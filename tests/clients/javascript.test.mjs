@@ -123,7 +123,7 @@ test("a long backlog goes first, though storage is full and the clock is set bac
   await episode.close();
 });
 
-test("a lost reply is asked for again, and a step rides along", async () => {
+test("a lost reply is asked for again, and a step is piggybacked", async () => {
   const episode = open("retry");
   const earlier = (await fail("lost-once")).length;
   episode.record(step("s1"));

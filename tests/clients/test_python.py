@@ -257,6 +257,27 @@ def test_a_token_is_bound_as_asked(connect, deployment, tutor):
     assert deployment.table(tutor)["cohort"].tolist() == ["7a"]
 
 
+def test_a_number_names_one_student_and_request_however_it_is_spelled(connect, relay, deployment, tutor):
+    with connect() as client:
+        relay.fault = "503"
+        shown = client.decide(17.0, 1.0, episode=np.float32(2), problem=3.0, fallback="WE")
+        assert client.decide("17", 1, episode=2, problem=3, fallback="PS") == shown
+        client.send(np.int64(17), step("s1"), episode="2")
+        relay.fault = "none"
+        client.decide(17, 2, episode=2)
+        assert not client.unsent()
+    table = deployment.table(tutor)
+    assert (table["action"][0], table["pctCorrect"][1], len(table)) == ("WE", 1, 2)
+
+
+def test_an_event_too_late_for_a_finished_episode_is_dropped_with_a_warning(connect, caplog):
+    with connect() as backend, connect(key=backend.token("ann")) as browser:
+        browser.decide("ann", "p1")
+        backend.send("ann", {"type": "end"})
+        assert browser.send("ann", {"type": "result", "request_id": "p1", "correct": True})
+    assert "stale result" in caplog.text
+
+
 def test_threads_share_a_client(connect, service, deployment, tutor):
     def lesson(student):
         return [client.decide(student, n, events=[step(n)], cohort=student).action for n in range(5)]

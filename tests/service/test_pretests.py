@@ -36,7 +36,7 @@ def by_roster(lessons, score):
 
 WAYS = {
     "event": lambda lessons, score: lessons.send("ann", pretest(score)),
-    "riding": lambda lessons, score: lessons.decide("ann", "ride", events=[pretest(score)]),
+    "piggybacked": lambda lessons, score: lessons.decide("ann", "with", events=[pretest(score)]),
     "scores": load_score,
     "roster": by_roster,
 }
@@ -78,7 +78,7 @@ def test_every_decision_after_the_pretest_is_what_predict_gives(lessons, replica
     WAYS[way](lessons, 0.9)
     play(lessons, replica, "p")
     assert set(lessons.table()["pretest"]) == {0.9}
-    assert reproduced(lessons) == [False] * late + [True] * (4 + (way == "riding"))
+    assert reproduced(lessons) == [False] * late + [True] * (4 + (way == "piggybacked"))
 
 
 def test_the_pretest_that_wins_in_the_export_is_the_one_served(lessons, replica):

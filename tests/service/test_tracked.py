@@ -34,18 +34,18 @@ def test_served_features_are_those_that_import_gives(
 ):
     lessons, rows = make_lessons(deployment, service, tracked=True), []
     for student, course in zip(sorted("ab", key=lessons.pseudonym), courses, strict=True):
-        at, riding = datetime(2026, 9, 1, tzinfo=UTC), []
+        at, piggybacked = datetime(2026, 9, 1, tzinfo=UTC), []
         for (problem, skills), steps in zip(SKILLS.items(), course, strict=True):
             where = {"problem": problem, "skills": skills}
-            lessons.decide(student, problem, events=riding, allowed=["FWE"], **where)
-            riding = []
+            lessons.decide(student, problem, events=piggybacked, allowed=["FWE"], **where)
+            piggybacked = []
             for number, step in enumerate(steps):
                 name, via = f"{problem}-{number}", random.choice([service, replica])
-                lessons.decide(student, name, level="step", events=riding, via=via, **where)
+                lessons.decide(student, name, level="step", events=piggybacked, via=via, **where)
                 at += timedelta(seconds=random.choice([20, 7200]))
-                riding = [{"type": "step", "request_id": name, "at": at.isoformat(), **where, **step}]
+                piggybacked = [{"type": "step", "request_id": name, "at": at.isoformat(), **where, **step}]
                 if random.random() < 0.3:  # posted by itself, and then repeated with the next call
-                    assert lessons.statuses(student, *riding) == ["accepted"]
+                    assert lessons.statuses(student, *piggybacked) == ["accepted"]
                 rows.append(
                     {
                         "student": student,

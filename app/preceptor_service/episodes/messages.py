@@ -1,7 +1,6 @@
 """The request and response schemas of `/decide` and `/events`."""
 
 from datetime import datetime
-from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -16,6 +15,7 @@ from pydantic import (
 )
 
 from preceptor.core.columns import LARGEST_NUMBER, ChosenBy, Level
+from preceptor.core.ids import id_text
 from preceptor.core.strict import Strict
 from preceptor.core.tutor import Label, TutorName
 from preceptor_service.web.error_responses import Problem
@@ -32,12 +32,9 @@ def _is_plausible(at: datetime) -> datetime:
 
 
 def _number_as_text(given: Any) -> Any:
-    """Spell a number in one way, so that 17, 17.0 and "17" are one id. Text is left as it is."""
-    if type(given) is float:
-        if not abs(given) < 2**53:
-            raise ValueError("a decimal that is not finite, or is past 2^53, is no exact id; send it as text")
-        return str(int(given)) if given.is_integer() else format(Decimal(repr(given)), "f")
-    return str(given) if type(given) is int else given
+    if type(given) is float and not abs(given) < 2**53:
+        raise ValueError("a decimal that is not finite, or is past 2^53, is no exact id; send it as text")
+    return id_text(given) if type(given) in (int, float) else given
 
 
 Id = Annotated[

@@ -121,7 +121,7 @@ export class Episode<Name extends string = string, StepName extends string = str
   /** How many events are still to be sent. */
   readonly unsent: number;
   /**
-   * What to show next. Unsent events ride along. In an outage it gives `fallback`, or else the first open
+   * What to show next. Unsent events go with it. In an outage it gives `fallback`, or else the first open
    * action, and reports it later. A repeated `request_id` gives the same action, across reloads and tabs.
    */
   decide(

@@ -4,10 +4,10 @@
 // oldest. The service ignores repeats, so calls and tabs may overlap, with no lock, and order still holds.
 
 const BATCH = 200;
-const RIDING_CHARACTERS = 300_000;
+const PIGGYBACKED_CHARACTERS = 300_000;
 const RETRY_PAUSES = [50, 150];
-const SEND_AFTER = 2000; // long enough for a step to ride along with the decision that follows it
-const PATIENCE = 10_000; // for calls that no student waits for
+const SEND_AFTER = 2000; // long enough for a step to be piggybacked on the decision that follows it
+const BACKGROUND_TIMEOUT = 10_000; // for calls that no student waits for
 const LONGEST_PAUSE = 30_000;
 const DAY = 24 * 3600_000;
 const ROOT = "preceptor/";
@@ -83,7 +83,7 @@ export class Episode {
     const event = { ...fields, at: fields.at ?? this.#now() };
     // A stale tab may offer a choice that another tab has already settled.
     const settled = event.chosen_by === "student" && this.#store.get(`shown/${event.request_id}`);
-    if (event.type === "choice" && settled) return warnOfStale(event);
+    if (event.type === "choice" && settled) return warnOfStale(event, "its request_id already has an action");
     this.#enqueue(event);
     if (event.type === "choice") {
       const level = event.level ?? (Object.hasOwn(this.#options.actions, event.action) ? "problem" : "step");
@@ -105,7 +105,7 @@ export class Episode {
 
   async #ask(request, signal) {
     let waiting = this.#store.list("event/");
-    while (waiting.length > BATCH || JSON.stringify(waiting).length > RIDING_CHARACTERS) {
+    while (waiting.length > BATCH || JSON.stringify(waiting).length > PIGGYBACKED_CHARACTERS) {
       await this.#post("/events", {}, waiting.slice(0, BATCH), { signal });
       waiting = this.#store.list("event/");
     }
@@ -120,7 +120,7 @@ export class Episode {
           this.#schedule(SEND_AFTER);
           break;
         }
-        const signal = AbortSignal.timeout(PATIENCE);
+        const signal = AbortSignal.timeout(BACKGROUND_TIMEOUT);
         await this.#post("/events", {}, waiting.slice(0, BATCH), { signal, keepalive });
       }
       return true;
@@ -160,8 +160,9 @@ export class Episode {
       const { error } = reply.results[place];
       if (!error) continue;
       if (event.type === "choice") this.#store.remove(`shown/${event.request_id}`);
-      if (error.code === "conflict" && error.field === "action") warnOfStale(event);
-      else rejected.push({ event, error });
+      if (error.code === "conflict" && ["action", "episode"].includes(error.field)) {
+        warnOfStale(event, error.message);
+      } else rejected.push({ event, error });
     }
     if (!rejected.length) return reply;
     const [{ event, error }] = rejected;
@@ -193,7 +194,7 @@ export class Episode {
   // It has its own time limit, so that a token too slow for one decision is there for the next.
   async #newToken() {
     try {
-      const given = await within(AbortSignal.timeout(PATIENCE), async () => {
+      const given = await within(AbortSignal.timeout(BACKGROUND_TIMEOUT), async () => {
         const answer = await this.#options.token();
         return typeof answer === "string" ? answer : (await read(answer)).token;
       });
@@ -325,9 +326,9 @@ function certain(request_id, action) {
   return { request_id, action, probability: 1, probabilities, clusters: [], policy: null, fallback: null };
 }
 
-// The first action stands, and the lesson goes on with it.
-function warnOfStale({ request_id, action }) {
-  console.warn(`Preceptor: ${request_id} already had an action, so the choice of ${action} is not logged`);
+// What was logged first stands, and the lesson goes on.
+function warnOfStale({ type, request_id }, reason) {
+  console.warn(`Preceptor: the ${type} for ${request_id} came too late to be logged: ${reason}`);
 }
 
 function invalid(field, reason, code = "invalid") {

@@ -33,16 +33,16 @@ class Outage(ConnectionError):
 
 
 def encode(fields: Fields) -> bytes:
-    """NumPy numbers and datetimes are welcome, and NaN becomes null, which means unknown."""
+    """Return JSON. NumPy numbers and datetimes are accepted, and NaN becomes null, which means unknown."""
     return orjson.dumps(fields, _plain, orjson.OPT_SERIALIZE_NUMPY)
 
 
 def _plain(value: Any) -> Any:
-    """For pandas: a Timestamp, or a Series of features."""
+    """Convert a pandas Timestamp, or a Series of features."""
     return value.isoformat() if hasattr(value, "isoformat") else value.to_dict()
 
 
-class Connection:
+class Transport:
     def __init__(self, url: str, key: str | Callable[[], str], **options: Any) -> None:
         if not url.startswith(("http://", "https://")):
             raise PreceptorError("url: it must start with http:// or https://", "url")
@@ -66,7 +66,7 @@ class Connection:
             raise Outage("the service did not answer in time") from None
 
     def call(self, method: str, path: str, deadline: float, **options: Any) -> httpx.Response:
-        """Every call is safe to repeat. One that the service asks to put off is not repeated at once."""
+        """Make a request, and retry it until the deadline unless the service sends `Retry-After`."""
         if time.monotonic() < self._limited_until:
             raise Outage("over the rate limit")
         for pause in (0, *RETRY_PAUSES):
