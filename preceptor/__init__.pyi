@@ -4,6 +4,10 @@ from .api.datasets import from_frame as from_frame
 from .api.datasets import load_dataset as load_dataset
 from .api.evaluation import Evaluation as Evaluation
 from .api.evaluation import evaluate as evaluate
+from .api.imitation import MethodComparison as MethodComparison
+from .api.imitation import StrategyDescription as StrategyDescription
+from .api.imitation import compare as compare
+from .api.imitation import strategies as strategies
 from .api.policies import TrainedPolicy as TrainedPolicy
 from .api.policies import load_policy as load_policy
 from .api.policies import predict as predict

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
+import preceptor
 from preceptor.commands.learning import Seed
 
 commands = typer.Typer()
@@ -40,27 +41,19 @@ def compare(
     seed: Seed = 0,
 ) -> None:
     """Run the EM-EDM paper's protocol: which method best predicts held-out students' choices?"""
-    from preceptor.core.outputs import check_replaceable
-    from preceptor_training.comparison import protocol
-    from preceptor_training.comparison.comparison_report import comparison_report
-    from preceptor_training.comparison.workers import workers
-    from preceptor_training.data.folder import read_dataset
-    from preceptor_training.reports.report import REPORT_FILES
-
-    check_replaceable(out, REPORT_FILES)
-    first, second = read_dataset(dataset), read_dataset(rl_dataset) if rl_dataset else None
-    with workers(backend, jobs):
-        comparison = protocol.compare(
-            first,
-            _names(methods) or protocol.METHODS,
-            reinforcement=second,
-            folds=folds,
-            cohorts=_names(cohorts),
-            demonstrations=demonstrations,
-            seed=seed,
-        )
-    report = comparison_report(comparison)
-    print(report.lead, *comparison.notes, f"Wrote {report.write(out)}", sep="\n")
+    _check_out(out)
+    result = preceptor.compare(
+        dataset,
+        _names(methods),
+        rl_dataset=rl_dataset,
+        folds=folds,
+        cohorts=_names(cohorts),
+        demonstrations=demonstrations,
+        backend=backend,
+        jobs=jobs,
+        seed=seed,
+    )
+    print(result.summary, *result.notes, f"Wrote {result.save(out)}", sep="\n")
 
 
 @commands.command()
@@ -73,15 +66,17 @@ def strategies(
     ] = 2,
 ) -> None:
     """Describe the strategies in an em-edm bundle, as a dataset's students follow them."""
-    from preceptor.core.bundle import Bundle
+    _check_out(out)
+    result = preceptor.strategies(bundle, dataset, seeds=seeds)
+    print(result.summary, f"Wrote {result.save(out)}", sep="\n")
+
+
+def _check_out(out: Path) -> None:
+    """Refuse a folder that the report could not replace, before any time is spent on training."""
     from preceptor.core.outputs import check_replaceable
-    from preceptor_training.comparison.strategy_report import strategy_report
-    from preceptor_training.data.folder import read_dataset
     from preceptor_training.reports.report import REPORT_FILES
 
     check_replaceable(out, REPORT_FILES)
-    report = strategy_report(Bundle.read(bundle), read_dataset(dataset), seeds)
-    print(report.lead, f"Wrote {report.write(out)}", sep="\n")
 
 
 def _names(listed: str | None) -> list[str]:

@@ -1,4 +1,4 @@
-"""Small classes whose students follow known rules, and a quick way to run a graph over them."""
+"""Small classes whose students follow known rules, and a quick way to run a module over them."""
 
 import numpy as np
 import pandas as pd
@@ -13,20 +13,20 @@ TUTOR = Tutor(name="logic", features=("skill", "hints", "noise"), actions={"PS":
 QUICK = {"updates": 60, "width": 8}
 
 
-def two_minds(students=20, choices=40, seed=0, *, slopes=(3, -3), switching=0.0, tell=0.0, **columns):
+def planted_class(students=20, choices=40, seed=0, *, slopes=(3, -3), switching=0.0, tell=0.0, **columns):
     """A student picks WE with chance expit(slope * skill). With `tell`, their hints betray their slope."""
     rng = np.random.default_rng(seed)
     flips = (rng.random((students, choices)) < switching).cumsum(axis=1)
-    mind = ((np.arange(students)[:, None] + flips) % len(slopes)).ravel()
-    skill, hints, noise = rng.normal(size=(3, len(mind)))
-    chance = expit(np.take(slopes, mind) * skill)
+    strategy = ((np.arange(students)[:, None] + flips) % len(slopes)).ravel()
+    skill, hints, noise = rng.normal(size=(3, len(strategy)))
+    chance = expit(np.take(slopes, strategy) * skill)
     table = pd.DataFrame(
         {
             "student": np.repeat([f"s{seed}-{number}" for number in range(students)], choices),
-            "action": np.where(rng.random(len(mind)) < chance, "WE", "PS"),
+            "action": np.where(rng.random(len(strategy)) < chance, "WE", "PS"),
             "chosen_by": "student",
             "skill": skill,
-            "hints": np.exp(hints + tell * mind),
+            "hints": np.exp(hints + tell * strategy),
             "noise": noise,
         }
         | {
@@ -34,12 +34,12 @@ def two_minds(students=20, choices=40, seed=0, *, slopes=(3, -3), switching=0.0,
             for name, values in columns.items()
         }
     )
-    return make_dataset(TUTOR, table), mind
+    return make_dataset(TUTOR, table), strategy
 
 
-def run(graph, dataset):
-    """What the exported graph would serve, without the cost of exporting it."""
-    return replay(TorchPolicy(graph), dataset.decisions, len(dataset.episodes))
+def run(module, dataset):
+    """What the exported module would serve, without the cost of exporting it."""
+    return replay(TorchPolicy(module), dataset.decisions, len(dataset.episodes))
 
 
 def log_loss(probabilities, dataset):

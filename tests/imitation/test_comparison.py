@@ -11,25 +11,25 @@ from preceptor.commands import comparison as commands
 from preceptor.core.bundle import Bundle
 from preceptor.core.errors import InvalidInput
 from preceptor_training.algorithms import bundling
-from preceptor_training.comparison import protocol
-from preceptor_training.comparison.clusters import independence
+from preceptor_training.comparison import experiment
+from preceptor_training.comparison.action_metrics import rank, score
+from preceptor_training.comparison.cluster_profiles import independence_test
 from preceptor_training.comparison.comparison_report import comparison_report
-from preceptor_training.comparison.metrics import rank, score
-from preceptor_training.comparison.strategy_report import _why, strategy_report
-from preceptor_training.comparison.workers import workers
+from preceptor_training.comparison.parallel import workers
+from preceptor_training.comparison.strategy_report import _choice_of_k, strategy_report
 from preceptor_training.data.checking import make_dataset
 from preceptor_training.data.folder import write_dataset
-from tests.imitation.classes import QUICK, two_minds
+from tests.imitation.classes import QUICK, planted_class
 
 MARKUP = "<b>2021</b>"
 
 
 @pytest.fixture(scope="module")
 def dataset():
-    """Those of the second mind gain more; the cohort that comes first in the rows came last in time."""
+    """Those of the second strategy gain more; the cohort that comes first in the rows came last in time."""
     posttest = 0.5 + 0.3 * (np.arange(24) % 2) + np.linspace(0, 0.05, 24)
     cohort, at = np.repeat(["2022", MARKUP], 12), np.repeat(pd.to_datetime(["2022", "2021"], utc=True), 12)
-    return two_minds(24, 30, pretest=0.3, posttest=posttest, cohort=cohort, at=at)[0]
+    return planted_class(24, 30, pretest=0.3, posttest=posttest, cohort=cohort, at=at)[0]
 
 
 def test_metrics_match_a_case_worked_by_hand():
@@ -71,7 +71,7 @@ def test_folds_that_agree_are_no_proof_of_a_slight_difference(count):
 
 
 def test_the_papers_table_of_cohorts():
-    statistic, freedom, p, _ = independence(pd.DataFrame([[3, 9, 8, 2, 2], [6, 5, 11, 3, 4]]))
+    statistic, freedom, p, _ = independence_test(pd.DataFrame([[3, 9, 8, 2, 2], [6, 5, 11, 3, 4]]))
     assert (statistic, freedom, p) == pytest.approx((3.038, 4, 0.551), abs=1e-3)
 
 
@@ -86,16 +86,16 @@ def test_the_protocol_holds_students_out_and_reports_what_it_found(dataset, monk
             bundles[algorithm] = bundling.train(algorithm, datasets, settings | quick, seed)
         return bundles[algorithm]
 
-    monkeypatch.setattr(protocol, "train", train)
+    monkeypatch.setattr(experiment, "train", train)
     renamed = dataset.table.assign(student="x" + dataset.table["student"])
-    strangers = two_minds(3, 5, seed=1)[0]
+    strangers = planted_class(3, 5, seed=1)[0]
     second = make_dataset(
         dataset.tutor,
         pd.concat([renamed, strangers.table]),
         np.vstack([dataset.decisions.features, strangers.decisions.features]),
     )
-    comparison = protocol.compare(
-        dataset, ["em-edm", "bc", "edm", "cql-t"], folds=3, demonstrations="all", reinforcement=second
+    comparison = experiment.compare(
+        dataset, ["em-edm", "bc", "edm", "cql-t"], folds=3, demonstrations="all", rl_dataset=second
     )
 
     everyone = set(dataset.episodes["student"])
@@ -108,7 +108,7 @@ def test_the_protocol_holds_students_out_and_reports_what_it_found(dataset, monk
     report = comparison_report(comparison)
     page = report.write(tmp_path / "out").read_text()
     losses = pd.read_csv(tmp_path / "out/table-task1-problem.csv", index_col="method")["log loss"]
-    assert losses[protocol.LEAKY] < losses["em-edm"] < losses["bc"] - 0.2
+    assert losses[experiment.LEAKY] < losses["em-edm"] < losses["bc"] - 0.2
     assert report.lead.startswith("em-edm best predicts the student's problem-level choices")
     assert MARKUP not in page and "&lt;b&gt;2021&lt;/b&gt; to 2022" in page and page.count("<img") == 3
     assert "an even draw 0.693" in report.lead
@@ -123,13 +123,13 @@ def test_the_protocol_holds_students_out_and_reports_what_it_found(dataset, monk
         ({"folds": 30}, "30 folds need"),
         ({"cohorts": ["1999"]}, "cohort 1999"),
         ({"cohorts": ["2022", "2022"]}, "each named once"),
-        ({"reinforcement": two_minds(3)[0], "methods": ["bc"]}, "has neither"),
-        ({"reinforcement": two_minds(3)[0], "demonstrations": "all"}, "no student who is not"),
+        ({"rl_dataset": planted_class(3)[0], "methods": ["bc"]}, "has neither"),
+        ({"rl_dataset": planted_class(3)[0], "demonstrations": "all"}, "no student who is not"),
     ],
 )
 def test_a_comparison_that_cannot_run_says_why(dataset, options, message):
     with pytest.raises(InvalidInput, match=message):
-        protocol.compare(dataset, **options)
+        experiment.compare(dataset, **options)
 
 
 def test_the_strategy_report_names_what_was_planted(dataset, tmp_path):
@@ -153,7 +153,7 @@ def test_the_strategy_report_names_what_was_planted(dataset, tmp_path):
     assert read("action-mix").filter(like="share").sum(axis=1).to_numpy() == pytest.approx(1)
 
     # Another class, which cannot be trained on, and in which one student dropped out.
-    pair = two_minds(2, 30, seed=1, training_minutes=[100, 7], finished=[True, False], action="PS")[0]
+    pair = planted_class(2, 30, seed=1, training_minutes=[100, 7], finished=[True, False], action="PS")[0]
     report = strategy_report(Bundle.read(tmp_path / "policy"), pair, seeds=1)
     assert "cannot be trained on: only one action" in report.write(tmp_path / "out").read_text()
     assert read("outcomes").filter(like="cluster").to_numpy().tolist() == [[100]]
@@ -167,7 +167,7 @@ def test_the_report_names_the_best_smaller_k_that_came_close(error, named):
         "switching": 0,
         "search": search.assign(standard_error=error).to_dict("records"),
     }
-    assert [part[:5] for part in _why(results).parts if "within two" in str(part)] == named
+    assert [part[:5] for part in _choice_of_k(results).parts if "within two" in str(part)] == named
 
 
 @pytest.mark.filterwarnings("ignore")  # Ray's own: deprecations, and files that it leaves open

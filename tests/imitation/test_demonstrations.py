@@ -3,13 +3,13 @@ import pytest
 
 from preceptor.core.errors import InvalidInput
 from preceptor_training.algorithms.imitation.demonstrations import high_qlg, select_demonstrations
-from tests.imitation.classes import two_minds
+from tests.imitation.classes import planted_class
 
 RISING = np.linspace(0, 1, 12)
 
 
 def kept(rule="auto", **columns):
-    shown = select_demonstrations(two_minds(12, 6, **columns)[0], rule)
+    shown = select_demonstrations(planted_class(12, 6, **columns)[0], rule)
     return shown.rule, [int(student.split("-")[1]) for student in shown.dataset.episodes["student"]]
 
 
@@ -35,7 +35,7 @@ def test_a_missing_reward_is_not_a_zero_and_an_abandoned_episode_is_not_a_demons
 
 
 def test_one_student_cannot_become_the_only_one_imitated():
-    dataset = two_minds(12, 60, chosen_by=["student"] + ["tutor"] * 11)[0]
+    dataset = planted_class(12, 60, chosen_by=["student"] + ["tutor"] * 11)[0]
     assert select_demonstrations(dataset).record()["choosers"] == {"problem": "tutor"}
 
 
@@ -58,11 +58,11 @@ def test_a_rule_that_judges_a_few_students_gives_way_unless_it_was_asked_for():
 )
 def test_the_first_chooser_with_more_than_a_few_choices_is_imitated(counts, imitated):
     choosers = np.repeat(["student", "tutor", "policy"], counts)
-    shown = select_demonstrations(two_minds(30, 4, chosen_by=choosers)[0])
+    shown = select_demonstrations(planted_class(30, 4, chosen_by=choosers)[0])
     assert shown.record()["choosers"] == {"problem": imitated}
     assert set(shown.dataset.table["chosen_by"]) == {imitated}
 
 
 def test_asking_for_a_chooser_who_never_chose_is_refused():
     with pytest.raises(InvalidInput, match="no free choice made by the tutor"):
-        select_demonstrations(two_minds()[0], chooser="tutor")
+        select_demonstrations(planted_class()[0], chooser="tutor")

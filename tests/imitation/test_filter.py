@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from preceptor.core.columns import NONE, POLICY, PROBLEM, STUDENT
-from preceptor_training.algorithms.imitation.mixture import Mixture
-from preceptor_training.algorithms.imitation.sequences import Sequences
+from preceptor_training.algorithms.imitation.em_edm.filtering import MixtureModule
+from preceptor_training.algorithms.imitation.em_edm.forward_backward import ForwardBackward
 from preceptor_training.data.checking import make_dataset
 from tests.imitation.classes import TUTOR, run
 
@@ -23,7 +23,7 @@ class Fixed(torch.nn.Module):
         return torch.tensor([[0.9, 0.1], [0.2, 0.8]]).log().expand(len(features), 2, 2)
 
 
-class SkillVotes(torch.nn.Module):
+class SkillGate(torch.nn.Module):
     def forward(self, features):
         return features[:, :1] * torch.tensor([1.0, 0.0])
 
@@ -31,7 +31,7 @@ class SkillVotes(torch.nn.Module):
 def first_weight(rows, chooser=STUDENT, **options):
     table = pd.DataFrame(rows, columns=["action", "chosen_by", "allowed", "skill"])
     dataset = make_dataset(TUTOR, table.assign(student="s", hints=0, noise=0))
-    served = run(Mixture({PROBLEM: Fixed()}, [chooser, NONE], 2, [0.5, 0.5], **options), dataset)
+    served = run(MixtureModule({PROBLEM: Fixed()}, [chooser, NONE], 2, [0.5, 0.5], **options), dataset)
     weight = served.clusters[:, 0]
     assert served.probabilities[dataset.free, 0] == pytest.approx((0.2 + 0.7 * weight)[dataset.free])
     return weight
@@ -71,7 +71,7 @@ def test_the_gate_reads_the_first_free_state_and_gives_way_to_choices():
         ("PS", "policy", "", 4),
     ]
     odds = np.array([1, np.exp(2), np.exp(2), np.exp(2 / 2) * 0.1 / 0.8])
-    assert first_weight(rows, gate=SkillVotes()) == pytest.approx(odds / (1 + odds))
+    assert first_weight(rows, gate=SkillGate()) == pytest.approx(odds / (1 + odds))
 
 
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=9), st.sampled_from([0.0, 0.1, 0.5]))
@@ -79,7 +79,7 @@ def test_forward_backward_equals_the_sum_over_every_path(episode, switching):
     episode, prior = np.array(episode), np.array([0.7, 0.3])
     chances = np.random.default_rng(len(episode)).uniform(0.05, 1, (2, len(episode)))
     moves = (1 - switching) * np.eye(2) + switching * prior
-    posterior = Sequences(episode, np.arange(len(episode)), 4, 1 if switching else None).infer(
+    posterior = ForwardBackward(episode, np.arange(len(episode)), 4, 1 if switching else None).infer(
         torch.tensor(np.log(chances))[None].float(), prior[None], np.array([switching])
     )
     for number in np.unique(episode):

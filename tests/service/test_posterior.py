@@ -3,7 +3,7 @@ import torch
 
 from preceptor.core.columns import PROBLEM, STUDENT
 from preceptor.core.tutor import Tutor
-from preceptor_training.algorithms.imitation.mixture import Mixture
+from preceptor_training.algorithms.imitation.em_edm.filtering import MixtureModule
 from tests.support.policies import bundle_of
 
 
@@ -17,7 +17,7 @@ class TwoHabits(torch.nn.Module):
 def test_a_students_own_choices_move_the_posterior_as_worked_out_by_hand(deployment, service):
     tutor = Tutor(name="habits", features=["skill"], actions={"PS": [], "WE": []})
     deployment.add(
-        bundle_of(Mixture({PROBLEM: TwoHabits()}, [STUDENT, STUDENT], 2, prior=[0.25, 0.75]), tutor)
+        bundle_of(MixtureModule({PROBLEM: TwoHabits()}, [STUDENT, STUDENT], 2, prior=[0.25, 0.75]), tutor)
     )
     names = iter(range(100))
 

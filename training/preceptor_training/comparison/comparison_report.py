@@ -1,4 +1,4 @@
-"""A comparison, for people."""
+"""The report of a comparison: each method's scores, and the tests of whether they differ."""
 
 from itertools import combinations
 
@@ -6,31 +6,31 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scikit_posthocs import critical_difference_diagram
 
-from preceptor_training.comparison.metrics import ALPHA, METRICS, RANKED, Ranking, rank
-from preceptor_training.comparison.protocol import COHORTS, EVEN, FOLDS, LEAKY, Comparison
+from preceptor_training.comparison.action_metrics import ALPHA, METRICS, RANKED, Ranking, rank
+from preceptor_training.comparison.experiment import BY_COHORT, BY_FOLD, LEAKY, UNIFORM_LOSS, ComparisonRuns
 from preceptor_training.reports.plots import COLOURS, Plot
 from preceptor_training.reports.report import Report, Section, Table, cell, p_value
 
 
-def comparison_report(comparison: Comparison) -> Report:
-    shown, scores = comparison.shown, comparison.scores
-    choosers = shown.record()["choosers"]
+def comparison_report(comparison: ComparisonRuns) -> Report:
+    demos, scores = comparison.demos, comparison.scores
+    choosers = demos.record()["choosers"]
     sections, findings = [], []
-    for level, own in scores[scores["task"] == FOLDS].groupby("level"):
-        honest = own[own["method"] != LEAKY]
-        rankings = {metric: ranking for metric in RANKED if (ranking := rank(honest, metric))}
-        findings.append(_finding(honest, str(level), choosers[level], rankings.get("log loss")))
+    for level, own in scores[scores["task"] == BY_FOLD].groupby("level"):
+        causal = own[own["method"] != LEAKY]
+        rankings = {metric: ranking for metric in RANKED if (ranking := rank(causal, metric))}
+        findings.append(_finding(causal, str(level), choosers[level], rankings.get("log loss")))
         sections.append(_folds(own, str(level)))
         if rankings:
             sections.append(_tests(rankings, str(level)))
-    for level, own in scores[scores["task"] == COHORTS].groupby("level"):
+    for level, own in scores[scores["task"] == BY_COHORT].groupby("level"):
         table = own.sort_values("split", key=lambda names: pd.factorize(names)[0], kind="stable")
         table = table[["split", "method", *METRICS]].rename(columns={"split": "cohorts"})
         sections.append(
             Section(f"Task 2: from one cohort to the next, {level} level", [Table(f"task2-{level}", table)])
         )
 
-    about = [f"{line}." for line in shown.describe()] + comparison.notes
+    about = [f"{line}." for line in demos.describe()] + comparison.notes
     if "student" not in choosers.values():
         about.append("No student made these choices, so they say nothing of students' own strategies.")
     about.append(
@@ -44,11 +44,11 @@ def comparison_report(comparison: Comparison) -> Report:
             "No service could do so, and it takes no part in the tests."
         )
     sections += [Section("What was compared", about), Section("Every run", [Table("runs", scores)])]
-    return Report(f"Predicting choices in {shown.dataset.tutor.name}", " ".join(findings), sections)
+    return Report(f"Predicting choices in {demos.dataset.tutor.name}", " ".join(findings), sections)
 
 
 def _finding(scores: pd.DataFrame, level: str, chooser: str, ranking: Ranking | None) -> str:
-    means = scores.groupby("method")[["log loss", "AUC", EVEN]].mean()
+    means = scores.groupby("method")[["log loss", "AUC", UNIFORM_LOSS]].mean()
     best, choices = means["log loss"].idxmin(), f"the {chooser}'s {level}-level choices"
     loss, auc, even = means.loc[best]
     if loss >= even:

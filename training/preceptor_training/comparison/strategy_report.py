@@ -1,4 +1,4 @@
-"""An EM-EDM bundle's strategies, for people."""
+"""The report on an EM-EDM bundle's strategies."""
 
 from typing import Any
 
@@ -9,9 +9,10 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from preceptor.core.bundle import Bundle
 from preceptor.core.errors import InvalidInput
+from preceptor.core.options import option
 from preceptor_training.algorithms.imitation.em_edm import describe
-from preceptor_training.comparison.clusters import Clusters, independence
-from preceptor_training.comparison.hindsight import recorded
+from preceptor_training.comparison.cluster_profiles import ClusterProfiles, independence_test
+from preceptor_training.comparison.smoothing import mixture_results
 from preceptor_training.data.dataset import Dataset
 from preceptor_training.reports.plots import Plot, interval_plot, label
 from preceptor_training.reports.report import Report, Section, Table, p_value
@@ -20,7 +21,7 @@ from preceptor_training.reports.report import Report, Section, Table, p_value
 def strategy_report(bundle: Bundle, dataset: Dataset, seeds: int = 2) -> Report:
     """`seeds` is how many times to train again, to see whether the clusters are stable."""
     name = dataset.tutor.name
-    results, clusters = recorded(bundle, name), Clusters(bundle, dataset)
+    results, clusters = mixture_results(bundle, name), ClusterProfiles(bundle, dataset)
     choosers = results["choosers"]
     whose = " and ".join(f"the {chooser} at {level} level" for level, chooser in choosers.items())
     if len(set(choosers.values())) == 1:
@@ -38,14 +39,14 @@ def strategy_report(bundle: Bundle, dataset: Dataset, seeds: int = 2) -> Report:
         ],
     )
     *each, numbers = _behaviour(clusters)
-    sections = [_why(results), sizes, *each, _outcomes(clusters), _cohorts(clusters)]
+    sections = [_choice_of_k(results), sizes, *each, _outcomes(clusters), _cohorts(clusters)]
     if seeds:
         sections.append(_stability(clusters, seeds))
     sections += [numbers, Section("Students", [Table("students", members)])]
     return Report(f"Strategies in {name}", lead, sections)
 
 
-def _why(results: dict[str, Any]) -> Section:
+def _choice_of_k(results: dict[str, Any]) -> Section:
     title = f"Why K = {results['clusters']}"
     if not results["search"]:
         return Section(title, ["No other K was tried: it was set, or there were too few students' choices."])
@@ -58,9 +59,9 @@ def _why(results: dict[str, Any]) -> Section:
     caption = "Held-out log loss by K, with a standard error of the difference from the chosen K"
     behind = loss - loss[table["chosen"]].min()
     near = table[(table["K"] < results["clusters"]) & (behind < 2 * error)].nsmallest(1, "log_loss")
-    doubt = [
+    cautions = [
         f"K = {k} is within two standard errors, so some clusters may be parts of one strategy. "
-        f"To see it, train with --set clusters={k}."
+        f"To see it, train with {option('settings', {'clusters': int(k)})}."
         for k in near["K"]
     ]
     return Section(
@@ -69,14 +70,14 @@ def _why(results: dict[str, Any]) -> Section:
             "Each candidate predicted students whom it had not seen. Unless K was set, the simplest was "
             "taken on which the best gains no more than a standard error, or than 3% of its gain over one "
             "strategy. A sticky candidate lets a student change strategy.",
-            *doubt,
+            *cautions,
             interval_plot(caption, names, loss, loss - error, loss + error, "nats a choice; lower is better"),
             Table("search", table.rename(columns=lambda name: name.replace("_", " "))),
         ],
     )
 
 
-def _behaviour(clusters: Clusters) -> list[Section]:
+def _behaviour(clusters: ClusterProfiles) -> list[Section]:
     mix, drivers, sections = clusters.action_mix(), clusters.drivers(), []
     for cluster, own in mix.groupby("cluster"):
         parts: list[str | Table | Plot] = []
@@ -88,19 +89,13 @@ def _behaviour(clusters: Clusters) -> list[Section]:
             "What drives it. A standard deviation more of a feature's rank goes with more of one action and "
             "less of another, by up to these percentage points"
         )
-        parts.append(
-            Table(
-                f"drivers-{cluster}", drivers[drivers["cluster"] == cluster].drop(columns="cluster"), caption
-            )
+        features = drivers[drivers["cluster"] == cluster].drop(columns="cluster")
+        sections.append(
+            Section(f"Cluster {cluster}", [*parts, Table(f"drivers-{cluster}", features, caption)])
         )
-        sections.append(Section(f"Cluster {cluster}", parts))
-    wide = mix.pivot(index=["level", "cluster", "place"], columns="action", values="share").add_prefix(
-        "share of "
-    )
-    return [
-        *sections,
-        Section("Action mix in numbers", [Table("action-mix", wide.reset_index().rename_axis(columns=None))]),
-    ]
+    wide = mix.pivot(index=["level", "cluster", "place"], columns="action", values="share")
+    wide = wide.add_prefix("share of ").reset_index().rename_axis(columns=None)
+    return [*sections, Section("Action mix in numbers", [Table("action-mix", wide)])]
 
 
 def _mix_plot(rows: pd.DataFrame, level: str) -> Plot:
@@ -119,34 +114,27 @@ def _mix_plot(rows: pd.DataFrame, level: str) -> Plot:
     return Plot(f"Shares of the free {level}-level choices along the sequence", draw, height=2.2)
 
 
-def _outcomes(clusters: Clusters) -> Section:
+def _outcomes(clusters: ClusterProfiles) -> Section:
     title, table = "Test scores and learning gain", clusters.outcomes()
     if table.empty:
         return Section(title, ["The dataset has no test scores, training times or rewards."])
     caution = "Students were not given strategies at random, so a difference need not be a strategy's doing."
-    return Section(
-        title,
-        [
-            Table(
-                "outcomes", table, "Means by cluster, with a one-way ANOVA; times and rewards are finishers'"
-            ),
-            caution,
-        ],
-    )
+    caption = "Means by cluster, with a one-way ANOVA; times and rewards are finishers'"
+    return Section(title, [Table("outcomes", table, caption), caution])
 
 
-def _cohorts(clusters: Clusters) -> Section:
+def _cohorts(clusters: ClusterProfiles) -> Section:
     title, counts = "Cohorts", clusters.cohorts()
     if min(counts.shape) < 2:
         return Section(title, ["Comparing cohorts needs two of them, and two clusters."])
-    statistic, freedom, p, sparse = independence(counts)
+    statistic, freedom, p, sparse = independence_test(counts)
     test = f"Do cohorts differ in their strategies? Chi-square({freedom}) = {statistic:.3f}; p: {p_value(p)}."
     if sparse:
         test += " Some expected counts are below 5, so p is rough."
     return Section(title, [Table("cohorts", counts.reset_index(), "Students in each cluster"), test])
 
 
-def _stability(clusters: Clusters, seeds: int) -> Section:
+def _stability(clusters: ClusterProfiles, seeds: int) -> Section:
     title = "Stability across seeds"
     try:
         table = clusters.stability(seeds)

@@ -1,59 +1,48 @@
-"""Offline adversarial imitation: a discriminator tells demonstrated actions from the policy's.
+"""The alternating updates that `gail` and `airl` share.
+
+    discriminator:  maximise  E_demonstrated log D(s, a) + E_pi log(1 - D(s, a))
+    policy:         maximise  E_pi reward(s, a)
 
 There is no environment to roll out in, so the policy acts on the logged states alone, and expectations over
 its actions are taken exactly.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from preceptor_training.algorithms.imitation.choices import Choices, gather_choices
-from preceptor_training.algorithms.imitation.demonstrations import Demonstrations
-from preceptor_training.algorithms.imitation.descent import Fitted, descend
-from preceptor_training.algorithms.imitation.learning import Learnt, imitate, one_strategy
-from preceptor_training.algorithms.imitation.network import Head, Network
-from preceptor_training.algorithms.imitation.regression import fit_regression
-from preceptor_training.algorithms.imitation.settings import NetworkSettings
-from preceptor_training.algorithms.interface import Trained
-from preceptor_training.data.dataset import Dataset
+from preceptor_training.algorithms.imitation.ard_regression import fit_regression
+from preceptor_training.algorithms.imitation.choices import Choices
+from preceptor_training.algorithms.imitation.ensemble import LevelFit, MlpEnsemble, train_ensemble
+from preceptor_training.algorithms.imitation.imitator import ImitationSettings
 
-# From the discriminator's outputs and the log policy: the log odds of "demonstrated", and the reward.
-Game = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
-# The policy learns more slowly than its judge, or the two chase each other in circles.
-POLICY_PACE = 0.2
+# From the discriminator's output f(s, a) and log pi(a | s), it returns logit D(s, a) and the reward.
+Objective = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+# The policy learns more slowly than the discriminator, or the two oscillate.
+POLICY_LEARNING_RATE_RATIO = 0.2
 
 
-def train_adversarially(
-    datasets: Sequence[Dataset], settings: NetworkSettings, seed: int, game: Game
-) -> Trained:
-    def learn(shown: Demonstrations) -> Learnt:
-        levels = gather_choices(shown, seed)
-        return one_strategy(shown, levels, [_play(level, settings, game) for level in levels])
+def fit(choices: Choices, settings: ImitationSettings, objective: Objective) -> LevelFit:
+    regression = fit_regression(choices)
+    policy, discriminator = MlpEnsemble(regression, settings.width), MlpEnsemble(regression, settings.width)
+    inputs = policy.inputs(choices.states)
+    optimiser = torch.optim.Adam(discriminator.parameters(), settings.learning_rate, fused=True)
 
-    return imitate(datasets, settings, learn)
-
-
-def _play(choices: Choices, settings: NetworkSettings, game: Game) -> Fitted:
-    everyone = torch.ones(1, len(choices))
-    # The regression only weighs the networks' inputs, as it does for the other learners.
-    regression = fit_regression(choices, everyone)
-    policy, judge = Network(regression, settings.width), Network(regression, settings.width)
-    inputs = policy.inputs(choices.base)
-    optimiser = torch.optim.Adam(judge.parameters(), settings.learning_rate, fused=True)
-
-    def loss(rows: Tensor) -> Tensor:
-        outputs, logits = (network(inputs[rows])[0][:, :, 0].movedim(-1, 0) for network in (judge, policy))
-        log_policy = torch.log_softmax(logits + choices.closed[:, rows], dim=0)
-        odds, reward = game(outputs, log_policy.detach())
-        fooled = choices.chosen[:, rows] * softplus(-odds) + log_policy.detach().exp() * softplus(odds)
+    def policy_loss(batch: Tensor) -> Tensor:
+        """Update the discriminator, and return the policy's loss. Tensors are [actions, members, rows]."""
+        f, logits = (network(inputs[batch])[0][:, :, 0].movedim(-1, 0) for network in (discriminator, policy))
+        log_policy = torch.log_softmax(logits + choices.mask[:, batch], dim=0)
+        logit_d, reward = objective(f, log_policy.detach())
+        loss = choices.chosen[:, batch] * softplus(-logit_d) + log_policy.detach().exp() * softplus(logit_d)
         optimiser.zero_grad()
-        fooled.sum(dim=(0, 1)).mean().backward()
+        loss.sum(dim=(0, 1)).mean().backward()
         optimiser.step()
         return -(log_policy.exp() * reward.detach()).sum(dim=(0, 1)).mean()
 
-    slower = settings.model_copy(update={"learning_rate": POLICY_PACE * settings.learning_rate})
-    policy, held_out = descend(choices, everyone, policy, loss, slower)
-    return Fitted(Head(regression, policy, blend=1), held_out)
+    slower = settings.model_copy(
+        update={"learning_rate": POLICY_LEARNING_RATE_RATIO * settings.learning_rate}
+    )
+    # The regression is fitted by cloning, so here it only scales the inputs and has no share in the policy.
+    return train_ensemble(policy, regression, policy_loss, slower, network_shares=(1.0,))

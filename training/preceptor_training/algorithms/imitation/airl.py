@@ -1,24 +1,29 @@
-"""`airl`: an offline variant of adversarial inverse reinforcement learning (Fu et al., 2018).
+"""`airl`: an offline variant of adversarial inverse reinforcement learning.
 
-D = exp f / (exp f + pi), and the reward is log D - log(1 - D) = f(s, a) - log pi(a | s). A log holds no next
-state for an action that was not taken, so f is the advantage itself, not split into reward and shaping.
+    D(s, a) = exp f(s, a) / (exp f(s, a) + pi(a | s))
+    reward  = log D - log(1 - D) = f(s, a) - log pi(a | s)
+
+A log holds no next state for an action that was not taken, so f is the advantage itself, and is not split
+into a reward and a shaping term. `adversarial` has the two updates.
+
+Fu, Luo and Levine (2018), "Learning Robust Rewards with Adversarial Inverse Reinforcement Learning".
 """
 
 from collections.abc import Sequence
 
 from torch import Tensor
 
-from preceptor_training.algorithms.imitation.adversarial import train_adversarially
-from preceptor_training.algorithms.imitation.settings import NetworkSettings
+from preceptor_training.algorithms.imitation import adversarial
+from preceptor_training.algorithms.imitation.imitator import ImitationSettings, imitate
 from preceptor_training.algorithms.interface import Trained
 from preceptor_training.data.dataset import Dataset
 
-Settings = NetworkSettings
-
-
-def _game(advantages: Tensor, log_policy: Tensor) -> tuple[Tensor, Tensor]:
-    return advantages - log_policy, advantages - log_policy
+Settings = ImitationSettings
 
 
 def train(datasets: Sequence[Dataset], settings: Settings, seed: int) -> Trained:
-    return train_adversarially(datasets, settings, seed, _game)
+    def objective(f: Tensor, log_policy: Tensor) -> tuple[Tensor, Tensor]:
+        """Return logit D and the reward."""
+        return f - log_policy, f - log_policy
+
+    return imitate(datasets, settings, seed, lambda choices: adversarial.fit(choices, settings, objective))

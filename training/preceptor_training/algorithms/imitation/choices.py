@@ -1,125 +1,155 @@
-"""The imitated choices of one level, as tensors."""
+"""The training data of one level: the imitated choices as tensors, and the encoding of their states."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from preceptor.core.columns import LEVELS, NONE
-from preceptor_training.algorithms.imitation.basis import Basis, expand
+from preceptor.core.columns import NONE
 from preceptor_training.algorithms.imitation.demonstrations import Demonstrations
 from preceptor_training.algorithms.policy_module import CLOSED
-from preceptor_training.algorithms.scaling import in_chunks
+from preceptor_training.algorithms.scaling import FITTING_ROWS, RankScaler, in_chunks
+from preceptor_training.stats.cross_fitting import FOLDS
+from preceptor_training.stats.pca import principal_axes, varimax
 
-FOLDS = 5
+MAX_FACTORS = 24
+MIN_NOISE_VARIANCE = 0.1
+FACTOR_BOUND, Z_SCORE_BOUND = 4.0, 8.0
+
+
+class StateEncoder(nn.Module):
+    """Maps raw features to the columns that the models read.
+
+    The columns are a constant, the share of unknown features, the factor scores, the rank-scaled features,
+    and the features' z-scores, which keep the distances that ranks lose.
+    """
+
+    def __init__(self, features: np.ndarray, history: int = 0) -> None:
+        """The last `history` features describe the chooser's past choices."""
+        super().__init__()
+        self.scaler, self.history = RankScaler(features), history
+        sample = features[:: len(features) // FITTING_ROWS + 1]
+        self.axes = torch.from_numpy(_factor_axes(self.scaler.scale(sample).numpy()))
+        self.features, self.factors = self.axes.shape
+        table = pd.DataFrame(sample).astype(float)
+        table = table.clip(table.quantile(0.001), table.quantile(0.999), axis=1)
+        self.mean = torch.tensor(table.mean().fillna(0).to_numpy()).float()
+        self.inverse_std = torch.tensor((1 / table.std()).where(table.std() > 1e-20, 0).to_numpy()).float()
+        self.unknown = float(np.isnan(features).mean())
+
+    def forward(self, features: Tensor) -> Tensor:
+        ranks = self.scaler(features)
+        unknown = FACTOR_BOUND * (features.isnan().float().mean(dim=1, keepdim=True) - self.unknown)
+        factors = (ranks @ self.axes).clamp(-FACTOR_BOUND, FACTOR_BOUND)
+        z_scores = ((features - self.mean) * self.inverse_std).clamp(-Z_SCORE_BOUND, Z_SCORE_BOUND)
+        z_scores = torch.where(features.isnan(), 0, z_scores)
+        return torch.cat([torch.ones_like(unknown), unknown, factors, ranks, z_scores], dim=1)
+
+    def encode(self, features: np.ndarray) -> Tensor:
+        return in_chunks(lambda rows: self(torch.from_numpy(features[rows])), len(features))
+
+
+def _factor_axes(scaled: np.ndarray) -> np.ndarray:
+    """Approximate factor analysis: divide each feature by its noise, take principal axes, and rotate them.
+
+    Varimax ties each factor to its own group of features, so that an irrelevant group can be ignored whole.
+    """
+    axes, variances = principal_axes(scaled)
+    count = np.clip((variances > 1).sum(), 1, MAX_FACTORS)
+    noise = np.sqrt((axes[:, count:] ** 2 @ variances[count:]).clip(MIN_NOISE_VARIANCE))[:, None]
+    axes, variances = principal_axes(scaled / noise.T)
+    axes, deviations = axes[:, :count], np.sqrt(variances[:count].clip(1))
+    return (axes / noise / deviations) @ varimax(axes * noise * deviations)
 
 
 @dataclass(frozen=True)
 class Choices:
+    """The imitated choices of one level. Models are ensembles, with a member for each fold of students.
+
+    Logits are laid out as [..., actions, rows], since a softmax over a short last axis is much slower.
+    """
+
     level: int
-    rows: np.ndarray  # in the demonstrations' dataset
+    rows: np.ndarray  # positions in the demonstrations' dataset
     episode: np.ndarray
     student: np.ndarray
     actions: Tensor  # [level's actions, tutor's actions], which places the level's logits among the tutor's
-    basis: Basis
-    base: Tensor  # [rows, base columns]
-    chosen: Tensor  # [level's actions, rows], one-hot
-    closed: Tensor  # the same shape; added to logits, it masks them
-    fold: Tensor  # member m of an ensemble never trains on the students of fold m
-    members: int
+    encoder: StateEncoder
+    states: Tensor  # [rows, the encoder's columns]
+    chosen: Tensor  # [actions, rows], one-hot
+    mask: Tensor  # [actions, rows], which is added to logits to rule out the actions that were not allowed
+    fold: Tensor  # member m never trains on the rows of fold m
+    responsibilities: Tensor  # [clusters, rows], each row's weight for each policy; all ones for one policy
 
     def __len__(self) -> int:
         return len(self.rows)
 
     @property
+    def members(self) -> int:
+        return max(2, int(self.fold.max()) + 1)
+
+    @property
     def training(self) -> Tensor:
-        """[members, rows]: whether the member learns from the row."""
+        """Whether each member learns from each row, as [members, rows]."""
         return self.fold != torch.arange(self.members)[:, None]
 
     def log_policy(self, logits: Tensor) -> Tensor:
-        """Logits here are [..., actions, rows]: a softmax over a short last axis is several times slower."""
-        return torch.log_softmax(logits + self.closed, dim=-2)
+        return torch.log_softmax(logits + self.mask, dim=-2)
 
     def log_likelihood(self, logits: Tensor) -> Tensor:
         return (self.log_policy(logits) * self.chosen).sum(dim=-2)
 
-    def loss(self, logits: Tensor, responsibilities: Tensor) -> float:
-        return -float((self.log_likelihood(logits) * responsibilities).sum()) / len(self)
+    def log_loss(self, logits: Tensor) -> float:
+        return -float((self.log_likelihood(logits) * self.responsibilities).sum()) / len(self)
+
+    def cross_entropy(self, logits: Tensor, batch: Tensor) -> Tensor:
+        """Return -log pi(a | s), weighted by responsibility, averaged over a batch and summed over members.
+
+        `batch` is [members, rows], and `logits` is a network's output, [members, rows, clusters, actions].
+        """
+        log_policy = torch.log_softmax(logits.movedim(-1, 0) + self.mask[:, batch, None], dim=0)
+        targets = self.chosen[:, batch, None] * self.responsibilities.T[batch]
+        return -(log_policy * targets).sum() / batch.shape[1]
 
     def residuals(self, logits: Tensor) -> Tensor:
         return self.chosen - self.log_policy(logits).exp()
 
     def curvature(self, logits: Tensor) -> Tensor:
-        """The mean eigenvalue of each row's Hessian, over the directions that change the policy."""
+        """Return the mean eigenvalue of each row's Hessian, over the directions that change the policy."""
         return (1 - (2 * self.log_policy(logits)).exp().sum(dim=-2)).clamp(min=0) / (len(self.chosen) - 1)
 
-    def held_out(self, logits: Tensor) -> Tensor:
-        """From [members, clusters, actions, rows], each row's logits by the member that never saw it."""
+    def out_of_fold(self, logits: Tensor) -> Tensor:
+        """From [members, clusters, actions, rows], take each row's logits by the member that never saw it."""
         return logits.gather(0, self.fold.expand(1, *logits.shape[1:]))[0]
 
-    def design(self, terms: Tensor) -> Tensor:
-        return in_chunks(lambda rows: expand(self.base[rows], terms), len(self))
 
-    def of_episodes(self, episodes: np.ndarray) -> "Choices":
-        """Those under a mask over the episodes, which are numbered afresh."""
-        kept = episodes[self.episode]
-        return replace(
-            self,
-            rows=self.rows[kept],
-            episode=episodes.cumsum()[self.episode[kept]] - 1,
-            student=self.student[kept],
-            base=self.base[kept],
-            chosen=self.chosen[:, kept],
-            closed=self.closed[:, kept],
-            fold=self.fold[kept],
-        )
-
-    def spread_by(self, cluster: np.ndarray) -> "Choices":
-        """With new folds, so that no member misses most of a small cluster."""
-        fold = deal(self.student, cluster)
-        return replace(self, fold=torch.from_numpy(fold), members=int(fold.max()) + 1) if fold.any() else self
-
-
-def deal(student: np.ndarray, group: np.ndarray) -> np.ndarray:
-    """A fold for each entry: students are dealt out in turn, one group after another."""
-    _, first, number = np.unique(student, return_index=True, return_inverse=True)
-    return (np.argsort(np.argsort(group[first], kind="stable")) % FOLDS)[number]
-
-
-def gather_choices(shown: Demonstrations, seed: int, history: np.ndarray | None = None) -> list[Choices]:
-    """One entry for each level that has choices. `history` holds extra features for the dataset's rows."""
-    decisions, gathered = shown.dataset.decisions, []
-    folds, students = shown.dataset.folds(FOLDS, seed), pd.factorize(shown.dataset.episodes["student"])[0]
-    for level in range(len(LEVELS)):
-        if shown.choosers[level] == NONE:
-            continue
-        rows = np.flatnonzero(shown.imitated & (decisions.level == level))
-        own = decisions[rows]
-        features = own.inputs if history is None else np.hstack([own.inputs, history[rows]])
-        basis = Basis(features, features.shape[1] - own.inputs.shape[1])
-        actions = torch.eye(own.allowed.shape[1])[torch.from_numpy(own.allowed.any(axis=0))]
-        fold = np.unique(folds[own.episode], return_inverse=True)[1]
+def gather_choices(demos: Demonstrations, seed: int, history: np.ndarray | None = None) -> list[Choices]:
+    """Return an entry for each level that has choices. `history` has extra features for each row."""
+    dataset, gathered = demos.dataset, []
+    for level in np.flatnonzero(demos.choosers != NONE).tolist():
+        rows = np.flatnonzero(demos.imitated & (dataset.decisions.level == level))
+        decisions = dataset.decisions[rows]
+        features = decisions.inputs if history is None else np.hstack([decisions.inputs, history[rows]])
+        encoder = StateEncoder(features, features.shape[1] - decisions.inputs.shape[1])
+        actions = torch.eye(decisions.allowed.shape[1])[torch.from_numpy(decisions.allowed.any(axis=0))]
+        fold = np.unique(dataset.folds(FOLDS, seed)[decisions.episode], return_inverse=True)[1]
         if not fold.any():  # one student made them all, so later choices are held out from earlier ones
             fold = np.arange(len(rows)) * 2 // len(rows)
         gathered.append(
             Choices(
                 level,
                 rows,
-                own.episode,
-                students[own.episode],
+                decisions.episode,
+                dataset.students[decisions.episode],
                 actions,
-                basis,
-                base=_base(basis, features),
-                chosen=actions[:, own.action].contiguous(),
-                closed=CLOSED * (actions @ torch.from_numpy(~own.allowed).float().T),
+                encoder,
+                states=encoder.encode(features),
+                chosen=actions[:, decisions.action].contiguous(),
+                mask=CLOSED * (actions @ torch.from_numpy(~decisions.allowed).float().T),
                 fold=torch.from_numpy(fold),
-                members=max(2, int(fold.max()) + 1),
+                responsibilities=torch.ones(1, len(rows)),
             )
         )
     return gathered
-
-
-def _base(basis: Basis, features: np.ndarray) -> Tensor:
-    return in_chunks(lambda rows: basis(torch.from_numpy(features[rows])), len(features))

@@ -1,4 +1,4 @@
-"""Whom to imitate: one chooser at each level, in the episodes that went well."""
+"""Selects the demonstrations: the episodes that went well, and at each level one chooser to imitate."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,16 +11,18 @@ from preceptor.core.columns import CHOOSERS, LEVELS, NONE, POLICY, STUDENT, TUTO
 from preceptor.core.errors import InvalidInput
 from preceptor_training.data.dataset import Dataset
 
-Rule = Literal["auto", "qlg", "return", "all"]
+SelectionRule = Literal["auto", "qlg", "return", "all"]
 
 # A handful of fallbacks or stray choices must not stand for a whole level.
-ENOUGH_CHOICES, ENOUGH_SHARE = 50, 0.1
-# A rule must keep as many students as the paper's smallest study, or else judge most of the class.
-ENOUGH_STUDENTS, FEWEST_STUDENTS = 24, 5
+MIN_CHOICES, MIN_SHARE = 50, 0.1
+# A rule must keep as many students as the paper's smallest study, or else apply to most of the class.
+ENOUGH_STUDENTS, MIN_STUDENTS = 24, 5
 
 
 @dataclass(frozen=True)
 class Demonstrations:
+    """The selected episodes, out of `candidates` that had choices to imitate."""
+
     dataset: Dataset
     choosers: np.ndarray  # for each level, a position in CHOOSERS; NONE where there was no free choice
     rule: str
@@ -31,6 +33,7 @@ class Demonstrations:
         return imitated_rows(self.dataset, self.choosers)
 
     def record(self) -> dict[str, Any]:
+        """Return the selection as it is stored in a bundle's manifest."""
         named = zip(LEVELS, self.choosers, strict=True)
         return {
             "choosers": {level: CHOOSERS[chooser] for level, chooser in named if chooser != NONE},
@@ -62,8 +65,9 @@ def imitated_rows(dataset: Dataset, choosers: np.ndarray) -> np.ndarray:
 
 
 def select_demonstrations(
-    dataset: Dataset, rule: Rule = "auto", chooser: ChosenBy | None = None
+    dataset: Dataset, rule: SelectionRule = "auto", chooser: ChosenBy | None = None
 ) -> Demonstrations:
+    """Apply `rule`. With "auto", apply the first rule that keeps enough students and every level."""
     choosers = np.array([_chooser(dataset, level, chooser) for level in range(len(LEVELS))])
     imitated = imitated_rows(dataset, choosers)
     if not imitated.any():
@@ -72,12 +76,10 @@ def select_demonstrations(
     rows = dataset.decisions
     candidates = dataset.episodes.loc[np.unique(rows.episode[imitated])]
 
-    for name, judged, kept in _rules(candidates, rule):
+    for name, eligible, kept in _rules(candidates, rule):
         students = kept["student"].nunique()
         keep = dataset.episodes.index.isin(kept.index)
-        enough = students >= ENOUGH_STUDENTS or (
-            students >= FEWEST_STUDENTS and 2 * judged >= len(candidates)
-        )
+        enough = students >= ENOUGH_STUDENTS or (students >= MIN_STUDENTS and 2 * eligible >= len(candidates))
         every_level = set(rows.level[imitated & keep[rows.episode]]) == set(rows.level[imitated])
         if every_level and (enough or rule != "auto" or len(kept) == len(candidates)):
             return Demonstrations(dataset.select(keep), choosers, name, len(candidates))
@@ -88,19 +90,19 @@ def select_demonstrations(
 
 
 def high_qlg(pretest: np.ndarray, posttest: np.ndarray) -> np.ndarray:
-    """Quantised learning gain: moved up a third of the class between the tests, or stayed in the top one."""
+    """Return who has high quantised learning gain: they moved up a tercile, or stayed in the top one."""
 
-    def third(scores: np.ndarray) -> np.ndarray:
+    def tercile(scores: np.ndarray) -> np.ndarray:
         low, high = np.percentile(scores, [33, 66])
         # Where a third of the class shares the best score, nobody is above the cut; they are still the top.
         return np.where((scores > high) | (scores == scores.max()), 2, scores >= low)
 
-    before, after = third(pretest), third(posttest)
+    before, after = tercile(pretest), tercile(posttest)
     return (after > before) | (after == 2)
 
 
-def _rules(episodes: pd.DataFrame, rule: Rule) -> Iterator[tuple[str, int, pd.DataFrame]]:
-    """In order of preference: a rule's name, how many episodes it can judge, and those that it keeps."""
+def _rules(episodes: pd.DataFrame, rule: SelectionRule) -> Iterator[tuple[str, int, pd.DataFrame]]:
+    """Yield, best first, a rule's name, how many episodes it applies to, and the episodes that it keeps."""
     scored = episodes.dropna(subset=["pretest", "posttest"])
     rewarded = episodes.dropna(subset="reward")
     if rule in ("auto", "qlg") and len(scored):
@@ -120,6 +122,7 @@ def _rules(episodes: pd.DataFrame, rule: Rule) -> Iterator[tuple[str, int, pd.Da
 
 
 def _chooser(dataset: Dataset, level: int, wanted: ChosenBy | None) -> int:
+    """Return whom to imitate at a level: the first of student, tutor and policy who chose often enough."""
     rows = dataset.decisions
     here = dataset.free & (rows.level == level)
     by_student = np.zeros((len(dataset.episodes), len(CHOOSERS)), dtype=np.int64)
@@ -128,6 +131,6 @@ def _chooser(dataset: Dataset, level: int, wanted: ChosenBy | None) -> int:
     # Each chooser's busiest student is not counted, or one student could become the only one imitated.
     if wanted is None and (others := counts - by_student.max(axis=0, initial=0)).any():
         counts = others
-    enough = min(ENOUGH_CHOICES, ENOUGH_SHARE * counts.sum()) if wanted is None else 1
+    enough = min(MIN_CHOICES, MIN_SHARE * counts.sum()) if wanted is None else 1
     preferred = (STUDENT, TUTOR, POLICY) if wanted is None else (CHOOSERS.index(wanted),)
     return next((chooser for chooser in preferred if counts[chooser] >= max(enough, 1)), NONE)

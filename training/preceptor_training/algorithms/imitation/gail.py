@@ -1,6 +1,12 @@
-"""`gail`: an offline variant of generative adversarial imitation learning (Ho and Ermon, 2016).
+"""`gail`: an offline variant of generative adversarial imitation learning.
 
-D(s, a) = sigmoid(f(s, a)), and the policy's reward is -log(1 - D) - entropy * log pi(a | s).
+    D(s, a) = sigmoid f(s, a)
+    reward  = -log(1 - D(s, a)) - entropy * log pi(a | s)
+
+The discriminator D learns to tell demonstrated actions from the policy's, while the policy maximises the
+reward. `adversarial` has the two updates.
+
+Ho and Ermon (2016), "Generative Adversarial Imitation Learning".
 """
 
 from collections.abc import Sequence
@@ -9,18 +15,19 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from preceptor_training.algorithms.imitation.adversarial import train_adversarially
-from preceptor_training.algorithms.imitation.settings import NetworkSettings
+from preceptor_training.algorithms.imitation import adversarial
+from preceptor_training.algorithms.imitation.imitator import ImitationSettings, imitate
 from preceptor_training.algorithms.interface import Trained
 from preceptor_training.data.dataset import Dataset
 
 
-class Settings(NetworkSettings):
+class Settings(ImitationSettings):
     entropy: float = Field(0.01, ge=0, le=100, description="Weight of the policy's entropy")
 
 
 def train(datasets: Sequence[Dataset], settings: Settings, seed: int) -> Trained:
-    def game(outputs: Tensor, log_policy: Tensor) -> tuple[Tensor, Tensor]:
-        return outputs, softplus(outputs) - settings.entropy * log_policy
+    def objective(f: Tensor, log_policy: Tensor) -> tuple[Tensor, Tensor]:
+        """Return logit D and the reward."""
+        return f, softplus(f) - settings.entropy * log_policy
 
-    return train_adversarially(datasets, settings, seed, game)
+    return imitate(datasets, settings, seed, lambda choices: adversarial.fit(choices, settings, objective))

@@ -1,4 +1,4 @@
-"""The figures of a strategy report: who follows which strategy, what it does, and how its students fared."""
+"""Computes the tables of a strategy report: who is in each cluster, what they do, and how they fared."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from preceptor.core.columns import LEVELS, NAMED_POSTTEST
 from preceptor.core.rewards import nlg
 from preceptor_training.algorithms.bundling import train
 from preceptor_training.algorithms.scaling import RankScaler
-from preceptor_training.comparison.hindsight import Hindsight, look_back, recorded
+from preceptor_training.comparison.smoothing import Smoothed, mixture_results, smooth
 from preceptor_training.data.dataset import Dataset
 from preceptor_training.progress import say
 
@@ -23,27 +23,27 @@ STAGES = 12
 
 
 @dataclass(frozen=True)
-class Clusters:
-    """Clusters are numbered from 0, as `predict` and `/decide` have them."""
+class ClusterProfiles:
+    """A bundle's clusters on a dataset. They are numbered from 0, as in `predict` and `/decide`."""
 
     bundle: Bundle
     dataset: Dataset
 
     @cached_property
-    def hindsight(self) -> Hindsight:
-        return look_back(self.bundle, self.dataset)
+    def smoothed(self) -> Smoothed:
+        return smooth(self.bundle, self.dataset)
 
     @cached_property
     def members(self) -> pd.DataFrame:
-        """A row for each episode with imitated choices: its cluster, and its mean weight on that cluster."""
-        rows, _, responsibilities = self.hindsight
+        """The episodes that have imitated choices, each with its cluster and its mean responsibility."""
+        rows, _, responsibilities = self.smoothed
         weights = pd.DataFrame(responsibilities).groupby(self.dataset.decisions.episode[rows]).mean()
         return self.dataset.episodes.loc[weights.index].assign(
             cluster=weights.idxmax(axis=1), weight=weights.max(axis=1)
         )
 
     def sizes(self) -> pd.DataFrame:
-        prior = recorded(self.bundle, self.dataset.tutor.name)["prior"]
+        prior = mixture_results(self.bundle, self.dataset.tutor.name)["prior"]
         by_cluster = self.members.groupby("cluster")["weight"]
         table = pd.DataFrame({"cluster": range(len(prior)), "share in training": prior})
         table["episodes"] = by_cluster.size().reindex(table.index, fill_value=0)
@@ -52,15 +52,15 @@ class Clusters:
         )
 
     def levels(self) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-        """Each level's name, its rows among the imitated choices, and the actions that were open there."""
-        rows, decisions = self.hindsight.rows, self.dataset.decisions
+        """Yield each level's name, its rows among the imitated choices, and its allowed actions."""
+        rows, decisions = self.smoothed.rows, self.dataset.decisions
         for level in np.unique(decisions.level[rows]):
             own = decisions.level[rows] == level
             yield LEVELS[level], own, np.flatnonzero(decisions.allowed[rows][own].any(axis=0))
 
     def action_mix(self) -> pd.DataFrame:
-        """Shares of the actions taken, by cluster and place in the episode, weighted by responsibility."""
-        rows, _, responsibilities = self.hindsight
+        """Return the actions' shares by cluster and place in the episode, weighted by responsibility."""
+        rows, _, responsibilities = self.smoothed
         decisions, names, tables = self.dataset.decisions, self.dataset.tutor.action_names, []
         # Where there are problem rows, a step takes its problem's place.
         counted = decisions.level == decisions.level.min()
@@ -68,66 +68,47 @@ class Clusters:
         width = int(np.ceil(place.max() / (2 * STAGES if place.max() <= 2 * STAGES else STAGES)))
         place = (place - 1) // width * width + 1
         for level, own, actions in self.levels():
-            taken = decisions.action[rows][own, None] == actions
+            taken = pd.DataFrame(
+                decisions.action[rows][own, None] == actions, columns=np.take(names, actions)
+            )
             for cluster, weight in enumerate(responsibilities[own].T):
-                counts = (
-                    pd.DataFrame(taken * weight[:, None], columns=[names[a] for a in actions])
-                    .groupby(place[own])
-                    .sum()
-                )
-                counts = counts[counts.sum(axis=1) >= 0.5]
-                long = (
-                    counts.rename_axis(index="place", columns="action")
-                    .stack()
-                    .rename("choices")
-                    .reset_index()
-                )
-                long["share"] = long["choices"] / long.groupby("place")["choices"].transform("sum")
-                tables.append(long.assign(level=level, cluster=cluster))
-        return pd.concat(tables)[["level", "cluster", "place", "action", "choices", "share"]].astype(
-            {"choices": float}
-        )
+                counts = taken.mul(weight, axis=0).groupby(place[own]).sum()
+                counts = counts[counts.sum(axis=1) >= 0.5].rename_axis(index="place", columns="action")
+                shares = counts.div(counts.sum(axis=1), axis=0)
+                table = pd.DataFrame({"choices": counts.stack(), "share": shares.stack()}, dtype=float)
+                tables.append(table.reset_index().assign(level=level, cluster=cluster))
+        return pd.concat(tables)
 
     def drivers(self) -> pd.DataFrame:
-        """For each cluster, the features whose rank moves its chance of an action most, over the same states.
+        """Return the features whose rank most changes each cluster's action probabilities.
 
-        Features that rise and fall together share the credit, so each is an association and not a cause.
+        Each slope is marginal, so correlated features share it: it is an association and not a cause.
         """
-        rows, policies, _ = self.hindsight
+        rows, policies, _ = self.smoothed
         tutor, records = self.dataset.tutor, []
         for level, own, actions in self.levels():
             features = self.dataset.decisions.inputs[np.flatnonzero(rows)[own]]
             scaled = RankScaler(features).scale(features).numpy()
             scaled -= scaled.mean(axis=0)
-            spread = scaled.std(axis=0).clip(min=1e-6)
+            scaled /= scaled.std(axis=0).clip(min=1e-6)
+            names = np.take(tutor.action_names, actions)
             for cluster in range(policies.shape[1]):
-                slopes = (
-                    policies[own, cluster][:, actions].T.astype(np.float32) @ scaled / len(scaled) / spread
-                )
-                for feature in np.argsort(-np.abs(slopes).max(axis=0), kind="stable")[:DRIVERS]:
-                    rises, falls = slopes[:, feature].argmax(), slopes[:, feature].argmin()
-                    names = [tutor.action_names[actions[at]] for at in (rises, falls)]
-                    records.append(
-                        (
-                            level,
-                            cluster,
-                            tutor.inputs[feature],
-                            *names,
-                            100 * float(np.abs(slopes[:, feature]).max()),
-                        )
-                    )
+                slopes = 100 * policies[own, cluster][:, actions].T.astype(np.float32) @ scaled / len(scaled)
+                points = np.abs(slopes).max(axis=0)
+                for at in np.argsort(-points, kind="stable")[:DRIVERS]:
+                    more, less = names[slopes[:, at].argmax()], names[slopes[:, at].argmin()]
+                    records.append((level, cluster, tutor.inputs[at], more, less, float(points[at])))
         table = pd.DataFrame(records, columns=["level", "cluster", "feature", "more", "less", "points"])
         return table[table["points"] >= 0.05]
 
     def outcomes(self) -> pd.DataFrame:
-        """Each outcome's means by cluster, with a one-way ANOVA on each student's first episode."""
+        """Return each outcome's means by cluster, with a one-way ANOVA on each student's first episode."""
         members = self.members.drop_duplicates("student")
         gain = nlg(members["pretest"].to_numpy(), members["posttest"].to_numpy(), clip=False)
         members = members.assign(**{"NLG (not clipped)": gain})
         # Part of an episode has only part of its time and rewards.
-        members.loc[~members["finished"] & members["posttest"].isna(), ["training_minutes", "reward"]] = (
-            np.nan
-        )
+        unfinished = ~members["finished"] & members["posttest"].isna()
+        members.loc[unfinished, ["training_minutes", "reward"]] = np.nan
         named = [column for column in members if column.startswith(NAMED_POSTTEST)]
         records = []
         for outcome in ["pretest", "posttest", *named, "NLG (not clipped)", "training_minutes", "reward"]:
@@ -143,11 +124,8 @@ class Clusters:
 
     def cohorts(self) -> pd.DataFrame:
         members = self.members.drop_duplicates("student")
-        return (
-            pd.crosstab(members["cohort"], members["cluster"])
-            .add_prefix("cluster ")
-            .rename_axis(columns=None)
-        )
+        counts = pd.crosstab(members["cohort"], members["cluster"])
+        return counts.add_prefix("cluster ").rename_axis(columns=None)
 
     def stability(self, seeds: int) -> pd.DataFrame:
         """Train again on this dataset with other seeds, and compare who lands with whom."""
@@ -155,18 +133,16 @@ class Clusters:
         for number in range(1, seeds + 1):
             seed = (manifest.seed + number) % 2**32
             say(f"Training again with seed {seed}")
-            again = Clusters(train("em-edm", [self.dataset], manifest.settings, seed).bundle, self.dataset)
-            both = pd.concat(
-                [self.members["cluster"], again.members["cluster"]], axis=1, join="inner"
-            ).to_numpy()
-            found = recorded(again.bundle, self.dataset.tutor.name)
-            records.append(
-                (str(seed), found["clusters"], bool(found["switching"]), adjusted_rand_score(*both.T))
+            again = ClusterProfiles(
+                train("em-edm", [self.dataset], manifest.settings, seed).bundle, self.dataset
             )
+            agreement = adjusted_rand_score(*self.members["cluster"].align(again.members["cluster"], "inner"))
+            found = mixture_results(again.bundle, self.dataset.tutor.name)
+            records.append((str(seed), found["clusters"], bool(found["switching"]), agreement))
         return pd.DataFrame(records, columns=["seed", "K", "sticky", "adjusted Rand index"])
 
 
-def independence(counts: pd.DataFrame) -> tuple[float, int, float, bool]:
-    """Chi-square, its degrees of freedom and p, and whether some expected count is too small to trust it."""
+def independence_test(counts: pd.DataFrame) -> tuple[float, int, float, bool]:
+    """Return chi-square, its degrees of freedom and p, and whether some expected count is below 5."""
     test = chi2_contingency(counts, correction=False)
     return float(test.statistic), int(test.dof), float(test.pvalue), bool((test.expected_freq < 5).any())

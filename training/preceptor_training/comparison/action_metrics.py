@@ -14,7 +14,7 @@ ALPHA = 0.05
 
 
 def score(action: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
-    """All but accuracy and log loss are means over the actions taken, each against the rest."""
+    """Return each metric. All but accuracy and log loss are one-against-rest macro averages."""
     taken, guess = np.unique(action), probabilities.argmax(axis=1)
     macro = {"labels": taken, "average": "macro", "zero_division": 0}
     precision, recall, f1, _ = metrics.precision_recall_fscore_support(action, guess, **macro)
@@ -33,6 +33,8 @@ def score(action: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
 
 
 class Ranking(NamedTuple):
+    """The methods' ranks on one metric, with Friedman's test and the post hoc tests of each pair."""
+
     ranks: pd.Series  # each method's mean rank; 1 is best
     chi_square: float
     p: float
@@ -40,7 +42,7 @@ class Ranking(NamedTuple):
 
 
 def rank(scores: pd.DataFrame, metric: str) -> Ranking | None:
-    """`scores` has a row for each split and method. Friedman's test needs three methods and two splits."""
+    """Rank the methods over the splits. Return None for fewer than three methods or two splits."""
     table = scores.pivot(index="split", columns="method", values=metric).dropna()
     if table.shape[0] < 2 or table.shape[1] < 3:
         return None
@@ -59,7 +61,7 @@ def rank(scores: pd.DataFrame, metric: str) -> Ranking | None:
 
 
 def _corrected_t_test(table: pd.DataFrame) -> pd.DataFrame:
-    """Nadeau and Bengio's paired t-test of each two columns, which allows for folds sharing training data."""
+    """Return p for each two columns, by Nadeau and Bengio's (2003) corrected resampled t-test."""
     scores, folds = table.to_numpy(), len(table)
     differences = scores[:, :, None] - scores[:, None, :]
     error = np.sqrt(differences.var(axis=0, ddof=1) * (1 / folds + 1 / (folds - 1))).clip(1e-12)
