@@ -197,7 +197,7 @@ def _by_cohort(demos: Demonstrations, order: Sequence[str], notes: list[str]) ->
 
 
 def _without(second: Dataset, tested: Dataset, notes: list[str]) -> Dataset:
-    """Return the second dataset, less anyone who is tested, whether known by id or by the content of an episode."""
+    """Return the second dataset, less anyone who is tested, whether known by id or by an episode."""
     tested.tutor.check_provides(second.tutor, "the second dataset")
     students = second.episodes["student"]
     known = students.isin(tested.episodes["student"]) | found_in(tested, second)
