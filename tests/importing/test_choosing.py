@@ -141,6 +141,7 @@ def test_a_gain_beside_the_prior_score_is_refused(run_import, refusal):
 )
 def test_false_probabilities_are_not_hidden_by_leaving_out_the_confounder(refusal, interaction, options):
     log = make_trial(effect=0).drop(columns="reward").assign(probability=0.5, y=noise(7))
+    log.insert(0, "row_id", log.index)
     cause = log["y"] * (np.sign(log["prior"]) if interaction else 1)
     log = log.assign(action=np.where(cause + noise(8) / 2 > 0, "WE", "PS"), reward=cause + noise(9))
     message, paste = refusal(log, *options)

@@ -1,6 +1,6 @@
 """Tests whether a column differs between the actions by more than chance."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -70,22 +70,18 @@ class Balance:
         return self._z(own - other * (own @ other) / max(other @ other, 1), contrast)
 
     def confounders(
-        self, columns: dict[str, np.ndarray], omitted: list[str], reward: np.ndarray
+        self, columns: dict[str, np.ndarray], omitted: Collection[str], reward: np.ndarray
     ) -> list[str]:
         """Find omitted columns that contradict the logged probabilities, and explain the reward's difference.
 
         A tutor may choose by two columns together, so each one's strongest interaction is tested too.
         """
         found = []
+        scores = np.column_stack([np.ones(len(reward)), *map(rank_scores, columns.values())])
+        tested = {name: column for column, name in enumerate(columns, 1) if name in omitted}
         for contrast in self._contrasts:
-            if not (contrast.logged and omitted):
-                continue
-            if (effect := self._z(rank_scores(reward[contrast.rows]), contrast)) < SUGGESTIVE_Z:
-                continue
-            scores = np.column_stack([np.ones(len(reward)), *map(rank_scores, columns.values())])
-            own = scores[contrast.rows]
-            for name in omitted:
-                column = 1 + list(columns).index(name)
+            effect, own = self._z(rank_scores(reward[contrast.rows]), contrast), scores[contrast.rows]
+            for name, column in tested.items() if contrast.logged and effect >= SUGGESTIVE_Z else ():
                 partner = np.abs((own[:, column] * (contrast.taken - contrast.chance)) @ own).argmax()
                 for term in (scores[:, column], scores[:, column] * scores[:, partner]):
                     imbalanced = (

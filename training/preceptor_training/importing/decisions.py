@@ -12,8 +12,8 @@ from preceptor.core.tables.table import Table
 from preceptor.core.tutor import Tutor
 from preceptor_training.data.checking import make_dataset
 from preceptor_training.data.dataset import Dataset
-from preceptor_training.importing.choosing import check_features
-from preceptor_training.importing.features import describe_left_out, read_candidates, varies
+from preceptor_training.importing.choosing import FeatureReview
+from preceptor_training.importing.features import by_reason, read_candidates
 from preceptor_training.importing.request import Request
 from preceptor_training.importing.roles import Roles, read_roles
 from preceptor_training.importing.tutors import action_table, define_tutor, forced_actions
@@ -48,10 +48,9 @@ def import_decisions(table: Table, request: Request) -> Dataset:
         return pd.Series(np.where(state_row < 0, np.nan, features[name][state_row]), copy=False)
 
     dataset = validated(tutor, rows, read, table, roles.rows.index.to_numpy())
-    notes += check_features(table, roles.sources, candidates, dataset, request)
-    if constant := [name for name, values in features.items() if not varies(values)]:
-        notes.append(f"Features that do not vary, and so teach a policy nothing: {', '.join(constant)}")
-    return with_notes(dataset, roles, candidates.left_out, notes)
+    review = FeatureReview(table, roles, candidates, dataset, request)
+    review.check()
+    return with_notes(dataset, roles, candidates.left_out, [*notes, *review.notes()])
 
 
 def validated(
@@ -73,7 +72,10 @@ def validated(
 def with_notes(dataset: Dataset, roles: Roles, left_out: dict[str, str], notes: list[str]) -> Dataset:
     """Attach the account of every column, which ends the dataset's summary."""
     used = (role if role == column else f"{role} = {column}" for role, column in roles.sources.items())
-    lines = [f"Columns used: {', '.join(used)}", *(describe_left_out(left_out) or ["Left out: nothing"])]
+    lines = [
+        f"Columns used: {', '.join(used)}",
+        *(by_reason("Left out ({})", left_out) or ["Left out: nothing"]),
+    ]
     if "problem" not in roles.sources:
         lines.append(f"Forced problems can be found only with {option('problem')}.")
     if not dataset.episodes["reward"].count():

@@ -9,7 +9,7 @@ from preceptor.core.columns import kind_of
 from preceptor.core.errors import InvalidInput, some
 from preceptor.core.options import option
 from preceptor.core.tables.table import Table
-from preceptor_training.importing.ordering import ID, is_row_number, is_unix_time
+from preceptor_training.importing.ordering import label_kind
 from preceptor_training.importing.request import Ambiguous, Request, select
 from preceptor_training.importing.roles import Roles
 
@@ -64,7 +64,7 @@ def read_candidates(table: Table, roles: Roles, request: Request) -> Candidates:
     values, chosen, left_out = {}, {}, {}
     last = ~pd.Series(roles.episode).duplicated(keep="last").to_numpy()
     for column in dict.fromkeys([*wanted, *others, *kept]):
-        reason = None
+        reason: str | None = None
         if column not in named and column in ignored:
             reason = "ignored"
         elif listed and column not in wanted and column not in kept:
@@ -84,8 +84,10 @@ def read_candidates(table: Table, roles: Roles, request: Request) -> Candidates:
         if not reason and column not in named and column not in kept:
             if column in roles.unfit and column not in map(table.get, KNOWN_BEFORE):
                 reason = roles.unfit[column]
-            else:
-                reason = _no_measurement(column, values[column], last)
+            elif not (reason := label_kind(column, values[column])) and _only_on_last_rows(
+                values[column], last
+            ):
+                reason = "on last rows alone"
         if reason:
             left_out[column] = reason
         else:
@@ -93,10 +95,11 @@ def read_candidates(table: Table, roles: Roles, request: Request) -> Candidates:
     return Candidates(values, chosen, named, set(kept), set(ignored), left_out)
 
 
-def describe_left_out(left_out: dict[str, str]) -> list[str]:
+def by_reason(heading: str, reasons: dict[str, str]) -> list[str]:
+    """Return a line for each reason, which fills the heading's braces and lists its columns."""
     return [
-        f"Left out ({reason}): {', '.join(column for column, why in left_out.items() if why == reason)}"
-        for reason in dict.fromkeys(left_out.values())
+        f"{heading.format(reason)}: {', '.join(column for column, why in reasons.items() if why == reason)}"
+        for reason in dict.fromkeys(reasons.values())
     ]
 
 
@@ -111,13 +114,6 @@ def _tutors_columns(table: Table, features: tuple[str, ...]) -> dict[str, str]:
     return {column: name for name, column in found.items() if column}
 
 
-def _no_measurement(column: str, values: np.ndarray, last: np.ndarray) -> str | None:
-    """Return the reason why a numeric column is not a measurement of the student's state, or None."""
-    if ID.search(column) or is_row_number(values):
-        return "id"
-    if is_unix_time(values):
-        return "timestamp"
+def _only_on_last_rows(values: np.ndarray, last: np.ndarray) -> bool:
     written = np.nan_to_num(values) != 0
-    if len(values) > 2 * last.sum() and written.sum() > last.sum() / 2 and not written[~last].any():
-        return "on last rows alone"
-    return None
+    return bool(len(values) > 2 * last.sum() and written.sum() > last.sum() / 2 and not written[~last].any())

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from preceptor_training.data.dataset import Dataset
 from preceptor_training.stats.cross_fitting import student_folds
 from preceptor_training.stats.ridge import CrossFittedRidge
 
@@ -37,10 +38,13 @@ class Leak(NamedTuple):
         return f"(AUC {self.auc:.2f} for {self.action}; {self.column} tells most)"
 
 
-def find_leak(
-    features: dict[str, np.ndarray], action: np.ndarray, episode: np.ndarray, groups: list[np.ndarray]
-) -> Leak | None:
-    """Find the action that its own rows predict best, if suspiciously well. Each group is tested apart."""
+def find_leak(features: dict[str, np.ndarray], dataset: Dataset) -> Leak | None:
+    """Find the action that its own rows predict best, if suspiciously well. Each level is tested apart."""
+    action, episode, level = (
+        dataset.table["action"].to_numpy(),
+        dataset.decisions.episode,
+        dataset.decisions.level,
+    )
     position = pd.Series(np.arange(len(episode))).groupby(episode)
     before, after = (position.shift(by, fill_value=-1).to_numpy() for by in (1, -1))
     names, leaks = list(features), []
@@ -48,8 +52,9 @@ def find_leak(
     def states(rows: np.ndarray) -> np.ndarray:
         return np.column_stack([np.where(rows < 0, np.nan, values[rows]) for values in features.values()])
 
-    for rows in groups if features else []:
-        rows = np.random.default_rng(0).permutation(rows)[: min(max(MOST_CELLS // len(names), 1000), 5000)]
+    for one in np.unique(level[dataset.free]) if features else []:
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(dataset.free & (level == one)))
+        rows = rows[: min(max(MOST_CELLS // len(names), 1000), 5000)]
         own = _ActionClassifier(states(rows), states(before[rows]), episode[rows])
         inner = rows[after[rows] >= 0]
         for actions in _contrasts(action[rows], own):

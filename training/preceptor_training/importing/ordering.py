@@ -45,6 +45,13 @@ def is_row_number(values: np.ndarray) -> bool:
     return bool(spans and (values % 1 == 0).all() and pd.Series(values).is_unique)
 
 
+def label_kind(column: str, values: np.ndarray) -> str | None:
+    """Return "id" or "timestamp" for a numeric column that labels its rows, and None for a measurement."""
+    if ID.search(column) or is_row_number(values):
+        return "id"
+    return "timestamp" if is_unix_time(values) else None
+
+
 def arrange(
     table: Table,
     rows: pd.DataFrame,
@@ -181,8 +188,7 @@ def _is_bookkeeping(table: Table, column: str, codes: np.ndarray, group: np.ndar
     Such a column is not a measurement. It has one run of rows for each value, as an event's id or a source
     file's name does, or else it is all that parts the twins in a table where every row has one.
     """
-    if table.is_numeric(column) and not ID.search(column):
-        with suppress(InvalidInput):
-            if not is_unix_time(table.numbers(column).to_numpy()):
-                return False
-    return 0 < np.count_nonzero(np.diff(codes)) < len(set(codes)) or bool(np.bincount(group).min() > 1)
+    with suppress(InvalidInput):
+        if table.is_numeric(column) and not label_kind(column, table.numbers(column).to_numpy()):
+            return False
+    return bool(0 < np.count_nonzero(np.diff(codes)) < len(set(codes)) or np.bincount(group).min() > 1)

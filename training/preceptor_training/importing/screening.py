@@ -78,11 +78,7 @@ class Screening:
     def objections(self, features: Collection[str]) -> dict[str, Objection]:
         """Return what speaks against each of these columns, alone or together with the others."""
         summands: dict[str, Objection] = {}
-        rest = {
-            name: self._sample[name]
-            for name in features
-            if name in self._sample and not self._is_outcome(name)
-        }
+        rest = self._without_outcomes(features, self._found)
         for outcome, parts in self._outcomes.sums(rest, self.fixed):
             reason = (
                 f"is one of several columns that add up to {outcome} ({some(parts)}), so one is an outcome"
@@ -95,18 +91,16 @@ class Screening:
 
     def confounders(self, omitted: Collection[str]) -> list[str]:
         """Return the omitted columns by which the tutor may have chosen, despite its logged probabilities."""
-        columns = {name: values for name, values in self._sample.items() if not self._is_outcome(name)}
-        return self._balance.confounders(
-            columns, [name for name in omitted if name in columns], self._outcomes.reward
-        )
+        if not omitted:
+            return []
+        columns = self._without_outcomes(self._sample, self.objections(self._sample))
+        return self._balance.confounders(columns, omitted, self._outcomes.reward)
 
-    def _is_outcome(self, name: str) -> bool:
-        found = self._found.get(name)
-        return (
-            found is not None
-            and found.severity == Severity.CONCLUSIVE
-            and not found.contradicts_probabilities
-        )
+    def _without_outcomes(self, names: Collection[str], found: dict[str, Objection]) -> dict[str, np.ndarray]:
+        """Return these columns' samples, less those that are outcomes whatever the probabilities are."""
+        conclusive = {name: one for name, one in found.items() if one.severity == Severity.CONCLUSIVE}
+        outcomes = {name for name, one in conclusive.items() if not one.contradicts_probabilities}
+        return {name: self._sample[name] for name in names if name in self._sample and name not in outcomes}
 
 
 def _judge(
