@@ -1,6 +1,9 @@
 """Training policies, loading them, and reading their probabilities."""
 
+import random
+import warnings
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
@@ -75,7 +78,10 @@ def train(
     datasets = [as_dataset(part) for part in (data if isinstance(data, list | tuple) else [data])]
     if not datasets:
         raise InvalidInput("there is no dataset to train on: the list is empty")
-    bundle, summary = bundling.train(algorithm, datasets, settings, int(seed))
+    # On their first import, torch's exporter draws from `random`, and SciPy and SymPy add warning filters.
+    with warnings.catch_warnings(), ExitStack() as restore:
+        restore.callback(random.setstate, random.getstate())
+        bundle, summary = bundling.train(algorithm, datasets, settings, int(seed))
     return TrainedPolicy(bundle.files, f"policy {bundle.version}", tuple(summary))
 
 

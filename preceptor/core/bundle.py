@@ -1,4 +1,4 @@
-"""A bundle is a policy at rest: a JSON manifest, and an ONNX graph for each tutor that it serves."""
+"""A bundle is a saved policy: a JSON manifest, and an ONNX graph for each tutor that it serves."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,7 +24,7 @@ class TutorEntry(BaseModel):
     graph_sha256: str
     episodes: list[str] = Field([], description="Content hashes of the episodes that training saw")
     students: list[str] = Field([], description="Salted hashes of those episodes' ids; format 1 has none")
-    profile: Profile | None = Field(None, description="How the features were spread in training")
+    profile: Profile | None = Field(None, description="The distribution of the features in training")
 
 
 class Manifest(BaseModel):
@@ -71,7 +71,7 @@ class Bundle:
 
     @cached_property
     def version(self) -> str:
-        """Named by content, so a version can never come to mean another policy."""
+        """The algorithm and a hash of the content, so that a version always means the same policy."""
         return f"{self.manifest.algorithm}-{sha256(self.files[MANIFEST_FILE]).hexdigest()[:12]}"
 
     @property
@@ -86,7 +86,7 @@ class Bundle:
         raise InvalidInput(f"{self.source} has no policy for tutor {tutor}; it serves {served}")
 
     def inputs(self, tutor: str) -> tuple[str, ...]:
-        """The columns of the tutor's graph. Those of format 1 have no pretest."""
+        """Return the input columns of the tutor's graph. In format 1 they do not include the pretest."""
         definition = self.entry(tutor).definition
         return definition.features if self.manifest.format == 1 else definition.inputs
 

@@ -46,9 +46,9 @@ COLUMNS: dict[str, Kind] = {
     "finished": "flag",
     "episode_in_progress": "flag",
 }
-ABANDONED_AFTER = timedelta(days=14)  # of silence, which ends an episode's being in progress
+ABANDONED_AFTER = timedelta(days=14)  # an episode that is idle for this long is no longer in progress
 
 
 def kind_of(column: str) -> Kind | None:
-    """What a column of the format holds; None for any other name, which is free for a feature."""
+    """Return the type of a dataset column, or None for any other name, which a feature may have."""
     return "number" if column.startswith(NAMED_POSTTEST) else COLUMNS.get(column)

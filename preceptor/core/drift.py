@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 
 class Profile(BaseModel):
-    """For each feature: its quartiles, and the share of rows in the four bins between them or unknown."""
+    """A histogram of each feature, with four bins that its quartiles divide, and a fifth for unknown."""
 
     edges: list[tuple[float, float, float]]
     shares: list[tuple[float, float, float, float, float]]
@@ -20,7 +20,7 @@ class Profile(BaseModel):
         return cls(edges=table.tolist(), shares=_shares(features, table).round(4).tolist())
 
     def drift(self, features: np.ndarray) -> np.ndarray:
-        """Each feature's total variation distance from training: 0 is the same spread, 1 no overlap."""
+        """Return each feature's total variation distance from training, from 0 (none) to 1 (no overlap)."""
         served = _shares(features, np.array(self.edges, dtype=np.float32).reshape(-1, 3))
         return np.abs(served - np.array(self.shares).reshape(-1, 5)).sum(axis=1) / 2
 

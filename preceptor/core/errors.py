@@ -25,7 +25,7 @@ class InvalidInput(PreceptorError):
 
     @classmethod
     def from_validation(cls, error: ValidationError, source: str = "", skip: int = 0) -> Self:
-        """Word pydantic's first complaint, naming the field and never echoing the value."""
+        """Report pydantic's first error. The message names the field, and never echoes its value."""
         first = error.errors()[0]
         field = ".".join(str(part)[:100] for part in first["loc"][skip:])
         reason = first["msg"].removeprefix("Value error, ")
@@ -73,6 +73,6 @@ class Unavailable(PreceptorError):
 
 
 def some(names: list[str], most: int = 8) -> str:
-    """List names in a message, without letting a long list drown it."""
+    """Join names for a message, and cut a long list short."""
     shown = ", ".join(name[:100] for name in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"

@@ -16,9 +16,9 @@ from preceptor.core.policy import Policy, PolicyOutput
 
 @cache
 def state_type(memory_size: int) -> np.dtype:
-    """One episode's state as a record, so that a class is an array and a cache entry is its bytes."""
-    marks = [(name, "<i8") for name in ("last_action", "last_chooser", "problem_action")]
-    return np.dtype([*marks, ("memory", "<f4", (memory_size,))])
+    """Return the record type of one episode's state. A batch is an array, and a cache entry is raw bytes."""
+    history = [(name, "<i8") for name in ("last_action", "last_chooser", "problem_action")]
+    return np.dtype([*history, ("memory", "<f4", (memory_size,))])
 
 
 def initial_states(policy: Policy, count: int) -> np.ndarray:
@@ -32,29 +32,29 @@ def leaves_choice(allowed: np.ndarray) -> np.ndarray:
 
 
 def is_forced_step(level: np.ndarray, allowed: np.ndarray) -> np.ndarray:
-    """Such a step is no part of a policy's history, so a frontend need not ask for it."""
+    """Mark the steps with one allowed action. They never change a state, so a frontend may skip them."""
     return (level == STEP) & ~leaves_choice(allowed)
 
 
 def policy_inputs(features: np.ndarray, pretest: np.ndarray | float) -> np.ndarray:
-    """A float32 matrix with the columns of `Tutor.inputs`."""
+    """Return a float32 matrix with the columns of `Tutor.inputs`."""
     inputs = np.empty((len(features), features.shape[1] + 1), dtype=np.float32)
     inputs[:, :-1], inputs[:, -1] = features, pretest
     return inputs
 
 
 def advance(states: np.ndarray, output: PolicyOutput, action: np.ndarray, chooser: np.ndarray) -> np.ndarray:
-    """The states once `chooser` has taken `action`."""
+    """Return the states after `chooser` has taken `action`."""
     after = np.empty_like(states)
     after["memory"], after["last_action"], after["last_chooser"] = output.memory, action, chooser
     after["problem_action"] = np.where(output.level == PROBLEM, action, states["problem_action"])
-    unmoved = is_forced_step(output.level, output.allowed)
-    after[unmoved] = states[unmoved]
+    forced = is_forced_step(output.level, output.allowed)
+    after[forced] = states[forced]
     return after
 
 
 def sample(probabilities: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """One action a row, from one uniform draw each. An action of probability zero is never drawn."""
+    """Draw an action for each row by inverse transform sampling. One of probability zero is never drawn."""
     cumulative = probabilities.cumsum(axis=1)
     return (cumulative > rng.random((len(probabilities), 1)) * cumulative[:, -1:]).argmax(axis=1)
 
@@ -81,11 +81,13 @@ class Decisions:
         return Decisions(**{name: values[rows] for name, values in vars(self).items()})
 
     def positions(self) -> np.ndarray:
-        """Each row's place within its episode, from 0."""
+        """Return each row's place within its episode, from 0."""
         return positions(self.episode)
 
 
 class Replay(NamedTuple):
+    """A policy's probabilities and cluster weights on each row of a log, and each episode's final state."""
+
     probabilities: np.ndarray
     clusters: np.ndarray
     states: np.ndarray

@@ -77,7 +77,7 @@ def _check_cost(model: onnx.ModelProto, rows: int) -> None:
 
 
 def _infer_shapes(model: onnx.ModelProto, rows: int) -> dict[str, list[int]]:
-    """The shape of each numeric value that has a fixed one. Shapes that the graph declares are ignored."""
+    """Return the shape of each numeric value that has a fixed one. Declared shapes are ignored."""
     del model.graph.value_info[:]
     for output in model.graph.output:
         output.type.tensor_type.ClearField("shape")

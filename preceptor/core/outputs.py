@@ -1,4 +1,4 @@
-"""Output that appears whole or not at all."""
+"""Atomic writes of files and folders, which appear whole or not at all."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

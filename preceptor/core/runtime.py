@@ -1,8 +1,8 @@
-"""Runs a bundle's graph. Every algorithm has the same signature, so nothing here knows one."""
+"""Runs a bundle's ONNX graph. Every algorithm's graph has the same inputs and outputs."""
 
 import os
 
-# onnxruntime reads this when first imported. A service that holds student data calls no one.
+# onnxruntime reads this when first imported. A process that holds student data must send no telemetry.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np

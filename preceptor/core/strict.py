@@ -11,7 +11,7 @@ class Strict(BaseModel, extra="forbid"):
 
 
 def trim_unknown(given: Any, fields: Collection[str]) -> Any:
-    """Drop all unknown keys but the first. That one fails validation, which would else report every one."""
+    """Drop all unknown keys but the first. Validation then fails quickly, however many there were."""
     if not isinstance(given, dict) or len(given) <= len(fields):
         return given
     unknown = next(name for name in given if name not in fields)

@@ -37,11 +37,8 @@ class Tutor(Strict, frozen=True):
 
     @model_validator(mode="after")
     def _can_be_tracked(self) -> Self:
-        if self.skills is not None:
-            if repeated := [name for name, count in Counter(self.skills).items() if count > 1]:
-                raise ValueError(f"skills listed twice: {some(repeated)}")
-            if unknown := [name for name in self.features if name not in FEATURES]:
-                raise ValueError(f"a tutor with skills has only tracked features, and not {some(unknown)}")
+        if self.skills is not None and (unknown := [name for name in self.features if name not in FEATURES]):
+            raise ValueError(f"a tutor with skills has only tracked features, and not {some(unknown)}")
         return self
 
     @field_validator("reward_range")
@@ -51,11 +48,16 @@ class Tutor(Strict, frozen=True):
             raise ValueError("give the lowest reward and then the highest, as in [0, 1]")
         return bounds
 
+    @field_validator("features", "skills")
+    @classmethod
+    def _names_are_distinct(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise ValueError(f"listed twice: {some(repeated)}")
+        return names
+
     @field_validator("features")
     @classmethod
-    def _features_are_distinct(cls, features: tuple[str, ...]) -> tuple[str, ...]:
-        if repeated := [name for name, count in Counter(features).items() if count > 1]:
-            raise ValueError(f"listed twice: {some(repeated)}")
+    def _features_are_not_columns(cls, features: tuple[str, ...]) -> tuple[str, ...]:
         if reserved := [name for name in features if kind_of(name)]:
             raise ValueError(f"{some(reserved)} would clash with a dataset column; use another name")
         return features
@@ -116,13 +118,13 @@ class Tutor(Strict, frozen=True):
         )
 
     @classmethod
-    def read(cls, path: Path) -> Self:
+    def read(cls, path: str | Path) -> Self:
         try:
-            return cls.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+            return cls.model_validate(tomllib.loads(Path(path).read_text(encoding="utf-8-sig")))
         except ValidationError as error:
             raise InvalidInput.from_validation(error, str(path)) from None
         except ValueError as error:
             raise InvalidInput(f"{path} is not a TOML file: {error}") from None
 
-    def write(self, path: Path) -> None:
-        path.write_text(tomli_w.dumps(self.model_dump(exclude_none=True)), encoding="utf-8")
+    def write(self, path: str | Path) -> None:
+        Path(path).write_text(tomli_w.dumps(self.model_dump(exclude_none=True)), encoding="utf-8")

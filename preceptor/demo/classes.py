@@ -22,11 +22,14 @@ PROBABILITY = replace(
     ITS2, tutor=Tutor.model_validate(ITS2.tracked_tutor.model_dump() | {"name": "probability"})
 )
 CLASSES = ((ITS1, "random"), (ITS2, "random"), (PROBABILITY, "students"))
-AT_ONCE = 16
+THREADS = 16
 
 
 class Lessons:
-    """A frontend for a simulated class, whose students ask side by side. Training classes have seed 0."""
+    """A frontend that takes a simulated class through the service, with its students' requests in parallel.
+
+    The default seed is 1, since the demo trains on the students of seed 0.
+    """
 
     def __init__(
         self, course: Course, client: Client, students: int, seed: int = 1, cohort: str = "simulated"
@@ -40,7 +43,7 @@ class Lessons:
         """Take the whole course, and count the problem-level actions that were shown."""
         classroom, names = self.classroom, self._course.tutor.action_names
         shown: Counter[str] = Counter()
-        with ThreadPoolExecutor(AT_ONCE) as pool:
+        with ThreadPoolExecutor(THREADS) as pool:
             number = 0
             while turn := classroom.pending():
                 number += 1
@@ -52,7 +55,7 @@ class Lessons:
                 shown.update(drawn if turn.level == PROBLEM else [])
                 classroom.take(action)
                 if self._course.tutor.skills and turn.level == STEP:
-                    self._note_steps(f"d{number}")
+                    self._queue_steps(f"d{number}")
             list(pool.map(partial(self._finish, classroom.scores()), self._students))
         return shown
 
@@ -63,7 +66,7 @@ class Lessons:
             "problem": upcoming.problem.name,
             "cohort": self._cohort,
         }
-        situations = [where | {"at": _moment(at[student])} for student in asking]
+        situations = [where | {"at": _timestamp(at[student])} for student in asking]
         if course.tutor.skills:
             skills = [course.skills[skill] for skill in upcoming.skills]
             return [situation | {"skills": skills} for situation in situations]
@@ -75,7 +78,7 @@ class Lessons:
         steps, self._steps[student] = self._steps[student], []
         return self._client.decide(f"{self._cohort}-{student}", request_id, events=steps, **situation).action
 
-    def _note_steps(self, request_id: str) -> None:
+    def _queue_steps(self, request_id: str) -> None:
         problem, present, steps = self.classroom.events[-1]
         for student in np.flatnonzero(present):
             self._steps[student].append(
@@ -88,7 +91,7 @@ class Lessons:
                     "correct": bool(steps.correct[student]) if steps.elicit[student] else None,
                     "hints": steps.hints[student],
                     "seconds": steps.seconds[student],
-                    "at": _moment(steps.at[student]),
+                    "at": _timestamp(steps.at[student]),
                 }
             )
 
@@ -103,6 +106,6 @@ class Lessons:
         self._client.send(f"{self._cohort}-{student}", *self._steps[student], *tests, end)
 
 
-def _moment(seconds: float) -> datetime:
-    """Lessons run on the simulation's clock, from which the tracker tells one sitting from the next."""
+def _timestamp(seconds: float) -> datetime:
+    """Convert the simulation's time, from which the tracker tells one session from the next."""
     return datetime.fromtimestamp(seconds, UTC)

@@ -49,7 +49,7 @@ class Workspace:
 
 
 def finish(process: subprocess.Popen[str]) -> str:
-    """What the command printed."""
+    """Wait for a command, and return what it printed."""
     printed = process.communicate()[0]
     if process.returncode:
         raise PreceptorError("the demo stopped, because one of its commands failed")
@@ -58,7 +58,7 @@ def finish(process: subprocess.Popen[str]) -> str:
 
 @contextmanager
 def claim(folder: Path) -> Iterator[Workspace]:
-    """A new folder or an earlier demo's, with an empty database. Files that a user added there stay."""
+    """Lock a new folder or an earlier demo's, and empty its database. Files that a user added stay."""
     marker = folder / MARKER
     if folder.exists() and not marker.exists() and (folder.is_file() or any(folder.iterdir())):
         raise InvalidInput(f"{folder} holds files that are not the demo's; choose another {option('folder')}")

@@ -1,17 +1,12 @@
 """`train`, `load_policy` and `simulate`, as a notebook uses them."""
 
-import logging
-import random
 import re
 import subprocess
 import sys
-import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
-import torch
-from threadpoolctl import threadpool_info, threadpool_limits
 
 import preceptor
 from preceptor import InvalidInput, Tutor
@@ -31,32 +26,11 @@ def python_blocks(page):
     return re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
-def global_state():
-    loggers = [logging.getLogger(name) for name in ("", "torch", "torch.onnx", "onnxscript")]
-    return (
-        random.getstate(),
-        np.random.get_state()[1].tolist(),
-        torch.get_rng_state().tolist(),
-        torch.get_num_threads(),
-        torch.is_grad_enabled(),
-        [pool["num_threads"] for pool in threadpool_info()],
-        [(logger.level, list(logger.handlers)) for logger in loggers],
-        list(warnings.filters),
-    )
-
-
-def test_one_seed_gives_one_policy_and_the_callers_state_is_left_alone(log, capsys):
-    def graph(seed):
-        return preceptor.train("bc", log, seed, updates=5, width=4).files["its1.onnx"]
-
-    first = graph(1)  # libraries set themselves up when they are first imported
-    torch.manual_seed(99)
-    logging.getLogger("torch.onnx").setLevel(logging.WARNING)
-    with threadpool_limits(2, "blas"), torch.no_grad():
-        before = global_state()
-        assert graph(1) == first != graph(2)
-        assert global_state() == before
-    assert capsys.readouterr().out == ""
+def test_one_seed_gives_one_policy_and_the_callers_state_is_left_alone():
+    """It runs in a new interpreter, since the first training also imports libraries."""
+    done = subprocess.run([sys.executable, "-m", "tests.policies.notebook"], cwd=ROOT, capture_output=True)
+    assert (done.returncode, done.stdout) == (0, b""), done.stderr.decode()
+    assert b"INFO" not in done.stderr
 
 
 def test_a_saved_policy_predicts_what_the_command_writes(log, cli, tmp_path):

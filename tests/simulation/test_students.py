@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from preceptor.core.rewards import nlg
-from preceptor_training.simulation.parameters import Parameters, Problem
+from preceptor_training.simulation.parameters import CourseProblem, Parameters
 from preceptor_training.simulation.scoring import take_tests
 from preceptor_training.simulation.students import Students
 
-PROBLEM = Problem("p", 12, 0, (0,))
+PROBLEM = CourseProblem("p", 12, 0, (0,))
 ALIKE = Parameters(aptitude_spread=0, self_explanation_spread=0, stamina_spread=0, abuser_share=0)
 
 
@@ -21,7 +21,7 @@ def learned(mastery, pattern, faded=False, **state):
     students.begin(PROBLEM, np.array([faded]))
     for step in range(PROBLEM.steps):
         elicit = np.array([pattern[step % len(pattern)] == "e"])
-        students.work(students.prospect(PROBLEM, step), elicit, lambda chance: chance)
+        students.work(students.step_model(PROBLEM, step), elicit, lambda chance: chance)
     return students.mastery.item() - mastery
 
 

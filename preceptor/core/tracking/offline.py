@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from preceptor.core.columns import NONE, PROBLEM, STEP
+from preceptor.core.grouping import latest
 from preceptor.core.tracking.steps import UNNAMED, Steps, padded
 from preceptor.core.tracking.tracker import Tracker
 from preceptor.core.tutor import Tutor
@@ -28,8 +29,9 @@ def track(
     opens: np.ndarray | None = None,
     out: np.ndarray | None = None,
 ) -> Tracked:
-    """Each episode's steps are in time order; episodes, numbered from 0, may interleave.
+    """Return the features before each decision in a table of steps.
 
+    Each episode's steps are in time order; episodes, numbered from 0, may interleave.
     The masks mark the steps that follow a step-level decision (by default, all) and a problem-level one (by
     default, `opens_problem`). A problem's skills are those of its steps anywhere in the table, since one
     student's own later steps were not yet known. The features are written into `out`, if it is given.
@@ -61,17 +63,17 @@ def track(
 
 
 def opens_problem(episode: np.ndarray, problem: np.ndarray) -> np.ndarray:
-    """The steps that are an episode's first, or name another problem than the last that it named."""
+    """Mark the steps that are an episode's first, or name another problem than the last that it named."""
     order = np.argsort(episode, kind="stable")
-    keys, first = problem[order], np.diff(episode[order], prepend=NONE) != 0
-    current = keys[np.maximum.accumulate(np.where(first | (keys != UNNAMED), np.arange(len(keys)), 0))]
-    opens = np.empty(len(keys), dtype=bool)
+    first = np.diff(episode[order], prepend=NONE) != 0
+    current = problem[order][latest(episode[order], first | (problem[order] != UNNAMED))]
+    opens = np.empty(len(order), dtype=bool)
     opens[order] = first | (current != np.roll(current, 1))
     return opens
 
 
 def _skills_by_problem(steps: Steps) -> tuple[np.ndarray, np.ndarray]:
-    """A number for each step's problem, and the skills of each such number."""
+    """Return a number for each step's problem, and the skills of each such number."""
     keys, problem = np.unique(steps.problem, return_inverse=True)
     rows, columns = np.nonzero((steps.skills != NONE) & (steps.problem != UNNAMED)[:, None])
     span = int(steps.skills.max(initial=0)) + 1

@@ -44,7 +44,7 @@ def make_steps(
     seconds: Numbers = None,
     at: Numbers = None,
 ) -> Steps:
-    """Steps from plain columns. None is unknown, for one value or for a whole column of numbers."""
+    """Make steps from plain columns. None is unknown, for one value or for a whole column of numbers."""
     numbers = [
         np.full(len(elicit), np.nan) if column is None else np.asarray(column, dtype=np.float64)
         for column in (correct, hints, seconds, at)
@@ -53,7 +53,7 @@ def make_steps(
 
 
 def problem_keys(problems: Iterable[str | None]) -> np.ndarray:
-    """A number for each problem id, the same in every process, so that a state has a fixed size."""
+    """Hash each problem id to an integer, the same in every process, so that a state has a fixed size."""
     return np.fromiter(map(_problem_key, problems), dtype=np.int64)
 
 
@@ -65,7 +65,7 @@ def _problem_key(problem: str | None) -> int:
 
 
 def skill_positions(tutor: Tutor, skills: Iterable[Iterable[str] | None]) -> np.ndarray:
-    """Each row's distinct skills as ascending positions in the tutor's list, padded with -1."""
+    """Return each row's distinct skills as ascending positions in the tutor's list, padded with -1."""
     lists: dict[tuple[str, ...], int] = {}
     rows = [lists.setdefault(tuple(names or ()), len(lists)) for names in skills]
     known = tutor.skill_positions

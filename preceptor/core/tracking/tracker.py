@@ -36,12 +36,12 @@ CELLS = [
 
 
 class Tracker:
-    """Keeps a tutor's features, or the named ones. One student's state is one record of `state_type`."""
+    """Computes a tutor's features. One student's state is one record of `state_type`."""
 
-    def __init__(self, tutor: Tutor, names: tuple[str, ...] | None = None) -> None:
-        measures = [FEATURES[name] for name in (tutor.features if names is None else names)]
-        self._tops = np.array([_cell(measure.counter, scope) for measure, scope in measures], dtype=int)
-        self._bottoms = np.array([_cell(measure.per, scope) for measure, scope in measures], dtype=int)
+    def __init__(self, tutor: Tutor) -> None:
+        measures = [FEATURES[name] for name in tutor.features]
+        self._numerators = np.array([_cell(measure.counter, scope) for measure, scope in measures], dtype=int)
+        self._denominators = np.array([_cell(measure.per, scope) for measure, scope in measures], dtype=int)
         self.state_type = np.dtype(
             [
                 ("problem", "<i8"),
@@ -89,7 +89,7 @@ class Tracker:
         problem: np.ndarray | None = None,
         skills: np.ndarray | None = None,
     ) -> np.ndarray:
-        """Float32 features before a decision on the upcoming `problem` and `skills`; NaN where undefined."""
+        """Return the features before a decision on the upcoming `problem` and `skills`; NaN is undefined."""
         count = len(states)
         cells = np.empty((count, len(CELLS)), dtype=np.float32)
         first_skill, first_upcoming = len(STUDENT_SCOPES) * len(COUNTERS), len(CELLS) - len(UPCOMING)
@@ -120,10 +120,10 @@ class Tracker:
         unknown = np.isnan(number)
         by_skill[unknown] = cells[unknown, first_upcoming + 2] = np.nan
 
-        bottoms = cells.take(self._bottoms, axis=1)
+        denominators = cells.take(self._denominators, axis=1)
         # Decay takes a count towards zero, where the ratio of two such counts is mostly rounding.
-        np.putmask(bottoms, bottoms < 1e-6, np.nan)
-        return np.divide(cells.take(self._tops, axis=1), bottoms, out=bottoms)
+        np.putmask(denominators, denominators < 1e-6, np.nan)
+        return np.divide(cells.take(self._numerators, axis=1), denominators, out=denominators)
 
 
 def _cell(counter: str, scope: str) -> int:
@@ -139,7 +139,7 @@ def _untouched(practised: np.ndarray, named: np.ndarray, counter: str) -> np.nda
 
 
 def _facts(states: np.ndarray, steps: Steps, practised: np.ndarray) -> dict[str, np.ndarray]:
-    """What counters add and keep. NaN fails every comparison, so an unknown value counts for nothing."""
+    """Return the facts that update the counters. NaN fails every comparison, so it counts for nothing."""
     before = states["scopes"][:, ALL]
     elicit, tell = steps.elicit, ~steps.elicit
     correct, wrong = elicit & (steps.correct > 0), elicit & (steps.correct <= 0)

@@ -40,13 +40,13 @@ def train(
         for dataset in capped:
             _check_learnable(dataset)
         trained = fit(algorithm, capped, checked, seed)
-    cuts = [
+    omissions = [
         f"{whole.tutor.name}: {len(whole) - len(kept):,} of {len(whole):,} decisions are left out, "
         "so that no student outweighs the others"
         for whole, kept in zip(datasets, capped, strict=True)
         if len(kept) < len(whole)
     ]
-    return Training(package(algorithm, datasets, checked, seed, trained), cuts + trained.summary)
+    return Training(package(algorithm, datasets, checked, seed, trained), omissions + trained.summary)
 
 
 def fit(algorithm: str, datasets: Sequence[Dataset], settings: BaseSettings, seed: int) -> Trained:

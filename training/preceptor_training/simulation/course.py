@@ -11,7 +11,7 @@ from preceptor.core.columns import NONE, PROBLEM, STEP
 from preceptor.core.tracking.steps import Steps, problem_keys
 from preceptor.core.tutor import Tutor
 from preceptor_training.simulation import reference
-from preceptor_training.simulation.parameters import Parameters, Prices, Problem
+from preceptor_training.simulation.parameters import CourseProblem, Parameters, ReferenceWeights
 from preceptor_training.simulation.scoring import pretest_score, take_tests
 from preceptor_training.simulation.students import Students, skill_of
 from preceptor_training.simulation.world import Scores, Turn
@@ -21,15 +21,17 @@ DAYS_TO_START = 7
 
 
 class Upcoming(NamedTuple):
+    """The problem or step that the pending decision is about."""
+
     level: int
-    problem: Problem
+    problem: CourseProblem
     skills: tuple[int, ...]
 
 
 class Event(NamedTuple):
     """One step as the class took it. Only the rows of those present really happened."""
 
-    problem: Problem
+    problem: CourseProblem
     present: np.ndarray
     steps: Steps
 
@@ -46,11 +48,13 @@ class Frontend(Protocol):
 
 @dataclass(frozen=True)
 class Course:
+    """A `World` in which every student takes the same problems in the same order."""
+
     tutor: Tutor
     skills: tuple[str, ...]
-    problems: tuple[Problem, ...]
+    problems: tuple[CourseProblem, ...]
     parameters: Parameters
-    prices: Prices
+    weights: ReferenceWeights
     frontend: type[Frontend]
 
     @property
@@ -65,7 +69,7 @@ class Course:
 class CourseClass:
     """A `Classroom` that also shows its hidden `students`, what is `upcoming` and the raw `events` so far.
 
-    Those who leave are scored there and then, but go on unseen, so that everyone's draws stay in step.
+    A drop-out is scored on leaving, but is still simulated, so that random draws never depend on the actions.
     """
 
     def __init__(self, course: Course, count: int, rng: np.random.Generator) -> None:
@@ -98,16 +102,16 @@ class CourseClass:
         return self._frontend.features(self.upcoming)
 
     def reference(self) -> np.ndarray:
-        tutor, weighing = self.course.tutor, (self.course.prices, self._remaining)
+        tutor, trade_off = self.course.tutor, (self.course.weights, self._remaining)
         if self.upcoming.level == STEP:
             assert self._turn is not None
-            elicit = reference.should_elicit(self.students, self._ahead, *weighing)
+            elicit = reference.should_elicit(self.students, self._step, *trade_off)
             wanted = np.where(elicit, tutor.action_names.index("elicit"), tutor.action_names.index("tell"))
             allowed = self._turn.allowed
             return np.where(allowed[np.arange(self._count), wanted], wanted, allowed.argmax(axis=1))
         problem, actions = self.upcoming.problem, sorted(tutor.actions)
         return np.argmax(
-            [reference.worth(self.students, problem, name, *weighing) for name in actions], axis=0
+            [reference.action_value(self.students, problem, name, *trade_off) for name in actions], axis=0
         )
 
     def scores(self) -> Scores:
@@ -121,7 +125,7 @@ class CourseClass:
         )
 
     def _run(self) -> Iterator[Turn]:
-        """The course, pausing at each decision until `take` has set the action."""
+        """Run the course, pausing at each decision until `take` has set the action."""
         tutor, problems, students = self.course.tutor, self.course.problems, self.students
         names = np.array(tutor.action_names)
         for number, problem in enumerate(problems, start=1):
@@ -130,7 +134,7 @@ class CourseClass:
             shown_as = self._action
             students.begin(problem, faded=(names == "FWE")[shown_as])
             for step in range(problem.steps):
-                self._ahead = students.prospect(problem, step)
+                self._step = students.step_model(problem, step)
                 if tutor.step_actions:
                     yield self._ask(Upcoming(STEP, problem, (skill_of(problem, step),)), shown_as)
                 self._work(problem, np.isin(names, ("PS", "elicit"))[self._action])
@@ -139,18 +143,18 @@ class CourseClass:
     def _ask(self, upcoming: Upcoming, shown_as: np.ndarray) -> Turn:
         self.upcoming = upcoming
         allowed = self.course.tutor.open_actions(np.full(self._count, upcoming.level), shown_as)
-        # Whatever was passed for those who left, their row needs an open action.
+        # A drop-out's last action is arbitrary, and their row still needs an allowed action.
         allowed[~self._present] = self.course.tutor.open_actions(upcoming.level)
         return Turn(upcoming.level, upcoming.problem.name, self._present, allowed, self._now())
 
-    def _work(self, problem: Problem, elicit: np.ndarray) -> None:
+    def _work(self, problem: CourseProblem, elicit: np.ndarray) -> None:
         p = self.course.parameters
         delay = self._rng.lognormal(-(p.seconds_spread**2) / 2, p.seconds_spread, self._count)
-        abused, wrong, seconds = self.students.work(self._ahead, elicit, self._luck, delay)
-        asked = self._luck(p.hint_chance) * self._rng.integers(1, p.abuse_hints, self._count)
+        abused, wrong, seconds = self.students.work(self._step, elicit, self._draw, delay)
+        asked = self._draw(p.hint_chance) * self._rng.integers(1, p.abuse_hints, self._count)
         steps = Steps(
             problem=problem_keys([problem.name]).repeat(self._count),
-            skills=np.full((self._count, 1), self._ahead.skill, dtype=np.int32),
+            skills=np.full((self._count, 1), self._step.skill, dtype=np.int32),
             elicit=elicit,
             correct=np.where(elicit, 1 - wrong, np.nan),
             hints=np.where(abused, p.abuse_hints, wrong * asked).astype(np.float64),
@@ -164,12 +168,12 @@ class CourseClass:
         self._after = np.where(present, students.score(), self._after)
         self._minutes = np.where(present, students.seconds / 60, self._minutes)
         self._progress = np.where(present, progress, self._progress)
-        self._present = present & ~self._luck(students.leaving_chance())
-        resting = self._luck(p.break_chance)
+        self._present = present & ~self._draw(students.leaving_chance())
+        resting = self._draw(p.break_chance)
         students.rest(resting)
         self._idle = self._idle + resting * 3600 * (1 + self._rng.exponential(p.break_hours, self._count))
 
-    def _luck(self, chance: np.ndarray | float) -> np.ndarray:
+    def _draw(self, chance: np.ndarray | float) -> np.ndarray:
         return self._rng.random(self._count) < chance
 
     def _now(self) -> np.ndarray:

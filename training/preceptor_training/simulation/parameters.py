@@ -74,7 +74,7 @@ class Parameters:
     test_noise: float = 0.075
 
 
-class Prices(NamedTuple):
+class ReferenceWeights(NamedTuple):
     """What the reference policy weighs against learning; see `reference.py`."""
 
     hour: float = 0
@@ -85,7 +85,7 @@ class Prices(NamedTuple):
     alternation: float = 0
 
 
-class Problem(NamedTuple):
+class CourseProblem(NamedTuple):
     name: str
     steps: int
     difficulty: float
@@ -106,29 +106,29 @@ ITS1_SKILLS = (
     "de_morgan",
 )
 ITS1_PROBLEMS = (
-    Problem("1.1", 6, -0.10, (0, 1), "1"),
-    Problem("1.2", 9, -0.06, (1, 2), "1"),
-    Problem("1.3", 9, -0.02, (0, 2), "1"),
-    Problem("1.4", 9, 0.02, (0, 1, 2), "1"),
-    Problem("2.1", 9, -0.08, (3, 0), "2"),
-    Problem("2.2", 9, -0.04, (4, 1), "2"),
-    Problem("2.3", 9, 0.00, (3, 4), "2"),
-    Problem("2.4", 12, 0.04, (2, 3, 4), "2"),
-    Problem("3.1", 9, -0.06, (5, 3), "3"),
-    Problem("3.2", 9, -0.02, (5, 4), "3"),
-    Problem("3.3", 12, 0.02, (6, 0), "3"),
-    Problem("3.4", 12, 0.06, (6, 5), "3"),
-    Problem("4.1", 9, -0.04, (7, 1), "4"),
-    Problem("4.2", 12, 0.00, (7, 6), "4"),
-    Problem("4.3", 12, 0.04, (2, 5), "4"),
-    Problem("4.4", 12, 0.08, (7, 4, 3), "4"),
-    Problem("5.1", 12, -0.02, (6, 1), "5"),
-    Problem("5.2", 12, 0.02, (7, 2), "5"),
-    Problem("5.3", 15, 0.06, (0, 3, 5), "5"),
-    Problem("5.4", 15, 0.10, (4, 6, 7), "5"),
+    CourseProblem("1.1", 6, -0.10, (0, 1), "1"),
+    CourseProblem("1.2", 9, -0.06, (1, 2), "1"),
+    CourseProblem("1.3", 9, -0.02, (0, 2), "1"),
+    CourseProblem("1.4", 9, 0.02, (0, 1, 2), "1"),
+    CourseProblem("2.1", 9, -0.08, (3, 0), "2"),
+    CourseProblem("2.2", 9, -0.04, (4, 1), "2"),
+    CourseProblem("2.3", 9, 0.00, (3, 4), "2"),
+    CourseProblem("2.4", 12, 0.04, (2, 3, 4), "2"),
+    CourseProblem("3.1", 9, -0.06, (5, 3), "3"),
+    CourseProblem("3.2", 9, -0.02, (5, 4), "3"),
+    CourseProblem("3.3", 12, 0.02, (6, 0), "3"),
+    CourseProblem("3.4", 12, 0.06, (6, 5), "3"),
+    CourseProblem("4.1", 9, -0.04, (7, 1), "4"),
+    CourseProblem("4.2", 12, 0.00, (7, 6), "4"),
+    CourseProblem("4.3", 12, 0.04, (2, 5), "4"),
+    CourseProblem("4.4", 12, 0.08, (7, 4, 3), "4"),
+    CourseProblem("5.1", 12, -0.02, (6, 1), "5"),
+    CourseProblem("5.2", 12, 0.02, (7, 2), "5"),
+    CourseProblem("5.3", 15, 0.06, (0, 3, 5), "5"),
+    CourseProblem("5.4", 15, 0.10, (4, 6, 7), "5"),
 )
 ITS1_STUDENTS = Parameters(learning_rate=0.04, tiring=0.012, resting=0.008, mood_steps=15, dropout=-6.8)
-ITS1_PRICES = Prices(hour=0.91, fatigue=0.24, boredom=0.005, leaving=2.8)
+ITS1_WEIGHTS = ReferenceWeights(hour=0.91, fatigue=0.24, boredom=0.005, leaving=2.8)
 
 ITS2_SKILLS = (
     "complement",
@@ -143,18 +143,18 @@ ITS2_SKILLS = (
     "bayes",
 )
 ITS2_PROBLEMS = (
-    Problem("p01", 20, -0.08, (0, 1)),
-    Problem("p02", 24, -0.06, (4, 2)),
-    Problem("p03", 27, -0.02, (3, 0, 1)),
-    Problem("p04", 24, -0.05, (5, 7)),
-    Problem("p05", 33, 0.03, (2, 3, 4)),
-    Problem("p06", 30, -0.03, (6, 7)),
-    Problem("p07", 36, 0.02, (8, 6, 5)),
-    Problem("p08", 33, 0.00, (9, 8)),
-    Problem("p09", 42, 0.06, (1, 2, 3, 0)),
-    Problem("p10", 39, 0.02, (5, 4, 7)),
-    Problem("p11", 45, 0.08, (9, 6, 8)),
-    Problem("p12", 50, 0.10, (9, 3, 2, 1, 0)),
+    CourseProblem("p01", 20, -0.08, (0, 1)),
+    CourseProblem("p02", 24, -0.06, (4, 2)),
+    CourseProblem("p03", 27, -0.02, (3, 0, 1)),
+    CourseProblem("p04", 24, -0.05, (5, 7)),
+    CourseProblem("p05", 33, 0.03, (2, 3, 4)),
+    CourseProblem("p06", 30, -0.03, (6, 7)),
+    CourseProblem("p07", 36, 0.02, (8, 6, 5)),
+    CourseProblem("p08", 33, 0.00, (9, 8)),
+    CourseProblem("p09", 42, 0.06, (1, 2, 3, 0)),
+    CourseProblem("p10", 39, 0.02, (5, 4, 7)),
+    CourseProblem("p11", 45, 0.08, (9, 6, 8)),
+    CourseProblem("p12", 50, 0.10, (9, 3, 2, 1, 0)),
 )
 ITS2_STUDENTS = Parameters()
-ITS2_PRICES = Prices(fatigue=0.25, boredom=0.007, leaving=2.5, effort=0.5, alternation=0.11)
+ITS2_WEIGHTS = ReferenceWeights(fatigue=0.25, boredom=0.007, leaving=2.5, effort=0.5, alternation=0.11)

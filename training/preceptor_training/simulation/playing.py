@@ -1,9 +1,10 @@
 """Plays classes through a world, for their log or for a policy's true value.
 
-A seed and a class size give the same students with the same luck, whoever chooses.
+A seed and a class size fix the students and their random draws, whoever chooses (common random numbers).
 """
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -47,11 +48,13 @@ def log_class(
     tables, blocks, sections = [], [], []
     for number, scores in enumerate(_play(world, chooser, students, seed, log)):
         ids = [f"s{seed}-{number * SECTION + place + 1}" for place in range(len(scores.value))]
-        table, features = log.close(ids, scores, chooser)
+        table, inputs = log.close(ids, scores, chooser)
         tables.append(table)
-        blocks.append(features)
+        blocks.append(inputs)
         sections.append(scores)
-    return make_dataset(world.tutor, pd.concat(tables), stack(blocks)), _values(sections)
+    # The inputs are put in afterwards, since `make_dataset` would hold a second copy of them.
+    bare = make_dataset(world.tutor.model_copy(update={"features": ()}), pd.concat(tables))
+    return Dataset(world.tutor, bare.table, replace(bare.decisions, inputs=stack(blocks))), _values(sections)
 
 
 def _values(sections: Iterable[Scores]) -> Values:
@@ -61,11 +64,11 @@ def _values(sections: Iterable[Scores]) -> Values:
 def _play(world: World, chooser: Chooser, students: int, seed: int, log: ClassLog | None) -> Iterator[Scores]:
     for first in range(0, students, SECTION):
         count = min(SECTION, students - first)
-        luck, traits, draws = np.random.default_rng([seed, first]).spawn(3)
-        classroom = world.enrol(count, luck)
-        chooser.start(world.tutor, count, traits)
+        world_rng, chooser_rng, action_rng = np.random.default_rng([seed, first]).spawn(3)
+        classroom = world.enrol(count, world_rng)
+        chooser.start(world.tutor, count, chooser_rng)
         while turn := classroom.pending():
-            action, probability = _decide(chooser, classroom, turn, draws)
+            action, probability = _decide(chooser, classroom, turn, action_rng)
             if log:
                 log.add(classroom, turn, action, probability)
             classroom.take(action)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from preceptor.core.columns import CHOOSERS, LEVELS, TUTOR
-from preceptor.core.fold import is_forced_step
+from preceptor.core.fold import is_forced_step, policy_inputs
 from preceptor.core.masks import encode_mask
 from preceptor.core.tutor import Tutor
 from preceptor_training.simulation.choosers import Chooser
@@ -18,7 +18,7 @@ class ClassLog:
         self._tutor, self._forced_steps = tutor, forced_steps
         self._turns: list[dict[str, np.ndarray]] = []
         self._problems: list[str] = []
-        self._features: list[np.ndarray] = []
+        self._inputs: list[np.ndarray] = []
 
     def add(self, classroom: Classroom, turn: Turn, action: np.ndarray, probability: np.ndarray) -> None:
         count = len(action)
@@ -37,10 +37,10 @@ class ClassLog:
         }
         self._turns.append({name: values[kept] for name, values in columns.items()})
         self._problems.append(turn.problem)
-        self._features.append(classroom.features()[kept])
+        self._inputs.append(policy_inputs(classroom.features()[kept], classroom.pretest[kept]))
 
     def close(self, ids: list[str], scores: Scores, chooser: Chooser) -> tuple[pd.DataFrame, np.ndarray]:
-        """Return the rows added since the last call, student by student, and their features."""
+        """Return the rows added since the last call, student by student, and their policy inputs."""
         rows = {name: np.concatenate([turn[name] for turn in self._turns]) for name in self._turns[0]}
         order = np.argsort(rows["student"], kind="stable")
         rows = {name: values[order] for name, values in rows.items()}
@@ -61,9 +61,9 @@ class ClassLog:
         )
         if "reward" in table:
             table["reward"] = table["reward"].where(np.diff(student, append=-1) != 0)
-        features = stack(self._features, places=np.argsort(order))
+        inputs = stack(self._inputs, places=np.argsort(order))
         self._turns, self._problems = [], []
-        return table, features
+        return table, inputs
 
     def _encode(self, allowed: np.ndarray) -> pd.Index:
         packed = np.packbits(allowed, axis=1)
@@ -72,7 +72,7 @@ class ClassLog:
 
 
 def stack(blocks: list[np.ndarray], places: np.ndarray | None = None) -> np.ndarray:
-    """Join blocks of features, putting each row at its place. The list is emptied, to save memory."""
+    """Join blocks of rows, putting each row at its place. The list is emptied, to save memory."""
     if places is None and len(blocks) == 1:
         return blocks.pop()
     end = sum(map(len, blocks))

@@ -6,6 +6,7 @@ from preceptor.core import rewards
 from preceptor_training.simulation.parameters import Parameters
 from preceptor_training.simulation.world import Scores
 
+# Gauss-Hermite quadrature, for expectations over normal test noise.
 NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(15)
 WEIGHTS = WEIGHTS / WEIGHTS.sum()
 
@@ -22,7 +23,7 @@ def take_tests(
     noise: np.ndarray,
     parameters: Parameters,
 ) -> Scores:
-    """A drop-out logs no posttest. Their value is that of the test that they would have sat on leaving."""
+    """Score a class. A drop-out logs no posttest, and is valued by the one they would have sat on leaving."""
     before, after = true_scores
     finished = progress == 1
     # The isomorphic items are part of the posttest, so they share its noise and add their own.

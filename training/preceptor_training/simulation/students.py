@@ -6,26 +6,26 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from preceptor_training.simulation.parameters import STEPS_IN_A_RUN, Parameters, Problem
+from preceptor_training.simulation.parameters import STEPS_IN_A_RUN, CourseProblem, Parameters
 
-# Turns chances into outcomes: by a draw, or unchanged to follow the expected path.
-Luck = Callable[[np.ndarray], np.ndarray]
-
-
-def logistic(odds: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-odds))
+# Maps probabilities to outcomes: Bernoulli draws, or the probabilities themselves for the expected path.
+Sampler = Callable[[np.ndarray], np.ndarray]
 
 
-def skill_of(problem: Problem, step: int) -> int:
+def logistic(logit: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-logit))
+
+
+def skill_of(problem: CourseProblem, step: int) -> int:
     return problem.skills[step // STEPS_IN_A_RUN % len(problem.skills)]
 
 
-class Prospect(NamedTuple):
-    """What the next step holds for each student. Lessons are shares of the distance to full mastery."""
+class StepModel(NamedTuple):
+    """The next step's dynamics for each student. A gain is a share of the distance to full mastery."""
 
     skill: int
-    told_lesson: np.ndarray
-    elicited_lesson: np.ndarray  # unless hints are abused
+    told_gain: np.ndarray
+    elicited_gain: np.ndarray  # unless hints are abused
     abuse_chance: np.ndarray
     success_chance: np.ndarray
     slowness: np.ndarray
@@ -38,7 +38,7 @@ class Attempt(NamedTuple):
 
 
 class Students:
-    """Methods replace arrays and never write into them, mastery aside, so a copy is cheap."""
+    """The hidden state of a class. Only `mastery` is changed in place, so a copy is cheap."""
 
     def __init__(self, parameters: Parameters, skills: int, count: int, rng: np.random.Generator) -> None:
         self.parameters = p = parameters
@@ -64,7 +64,7 @@ class Students:
     def leaving_chance(self) -> np.ndarray:
         return logistic(self.parameters.dropout + self.parameters.dropout_frustration * self.frustration)
 
-    def begin(self, problem: Problem, faded: np.ndarray) -> None:
+    def begin(self, problem: CourseProblem, faded: np.ndarray) -> None:
         p = self.parameters
         readiness = self.mastery[list(problem.skills)].mean(axis=0) - problem.difficulty
         between = np.exp(-0.5 * ((readiness - p.reversal_readiness) / p.fading_width) ** 2)
@@ -72,7 +72,7 @@ class Students:
         self.told_share = np.full(len(faded), 0.5)
         self.seconds = self.seconds + p.problem_seconds * self.pace
 
-    def prospect(self, problem: Problem, step: int) -> Prospect:
+    def step_model(self, problem: CourseProblem, step: int) -> StepModel:
         p, skill = self.parameters, skill_of(problem, step)
         readiness = self.mastery[skill] - problem.difficulty
         expertise = logistic((readiness - p.reversal_readiness) / p.reversal_width)
@@ -81,10 +81,10 @@ class Students:
         practice = p.novice_practice_effect + (p.practice_effect - p.novice_practice_effect) * expertise
         passing = logistic((readiness - p.passing_readiness) / p.passing_width)
         strain = (self.frustration + self.fatigue) / 2
-        return Prospect(
+        return StepModel(
             skill,
-            told_lesson=rate * (self.focus * example + self.fading * (1 - self.told_share)),
-            elicited_lesson=rate * (self.focus * practice + self.fading * self.told_share),
+            told_gain=rate * (self.focus * example + self.fading * (1 - self.told_share)),
+            elicited_gain=rate * (self.focus * practice + self.fading * self.told_share),
             abuse_chance=self.abuser * (p.abuse_chance + p.abuse_under_strain * strain),
             success_chance=(p.guess + (1 - p.guess - p.slip) * passing)
             * (1 - p.fatigue_errors * self.fatigue),
@@ -93,19 +93,21 @@ class Students:
             * (1 + p.novice_slowing * (0.5 - passing)),
         )
 
-    def work(self, ahead: Prospect, elicit: np.ndarray, luck: Luck, delay: np.ndarray | float = 1) -> Attempt:
+    def work(
+        self, model: StepModel, elicit: np.ndarray, draw: Sampler, delay: np.ndarray | float = 1
+    ) -> Attempt:
         p, elicit = self.parameters, elicit.astype(float)
         tell = 1 - elicit
-        abused = elicit * luck(ahead.abuse_chance)
+        abused = elicit * draw(model.abuse_chance)
         tried = elicit - abused
-        failed = tried * (1 - luck(ahead.success_chance))
+        failed = tried * (1 - draw(model.success_chance))
         # Those who explain an example to themselves take longer over it.
         reading = tell * p.tell_seconds * np.sqrt(self.self_explanation)
         solving = (tried + p.error_slowing * failed) * p.elicit_seconds
-        seconds = delay * (ahead.slowness * (reading + solving) + abused * p.abuse_seconds)
+        seconds = delay * (model.slowness * (reading + solving) + abused * p.abuse_seconds)
 
-        lesson = tell * ahead.told_lesson + tried * ahead.elicited_lesson
-        self.mastery[ahead.skill] += lesson * (1 - self.mastery[ahead.skill])
+        gain = tell * model.told_gain + tried * model.elicited_gain
+        self.mastery[model.skill] += gain * (1 - self.mastery[model.skill])
         tiring = elicit * p.tiring / self.stamina * (1 - self.fatigue)
         self.fatigue = self.fatigue + tiring - tell * p.resting * self.fatigue
         self.boredom = self.boredom + (tell - self.boredom) / p.mood_steps

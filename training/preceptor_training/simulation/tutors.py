@@ -72,7 +72,7 @@ ITS1 = Course(
     parameters.ITS1_SKILLS,
     parameters.ITS1_PROBLEMS,
     parameters.ITS1_STUDENTS,
-    parameters.ITS1_PRICES,
+    parameters.ITS1_WEIGHTS,
     LevelFeatures,
 )
 ITS2 = Course(
@@ -80,7 +80,7 @@ ITS2 = Course(
     parameters.ITS2_SKILLS,
     parameters.ITS2_PROBLEMS,
     parameters.ITS2_STUDENTS,
-    parameters.ITS2_PRICES,
+    parameters.ITS2_WEIGHTS,
     TrackedFeatures,
 )
 WORLDS = {"its1": ITS1, "its2": ITS2}

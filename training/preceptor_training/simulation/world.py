@@ -18,7 +18,7 @@ class Turn(NamedTuple):
 
 
 class Scores(NamedTuple):
-    """How each student ended."""
+    """The outcome of a course for each student."""
 
     value: np.ndarray  # the reward to expect once test noise is averaged out; known for drop-outs too
     finished: np.ndarray
@@ -26,27 +26,29 @@ class Scores(NamedTuple):
 
 
 class Classroom(Protocol):
-    """A class in progress. What it draws must not depend on the actions, so that policies can be paired."""
+    """A class in progress. Its draws must not depend on the actions (common random numbers)."""
 
     pretest: np.ndarray  # each student's score as it is logged; NaN where there is none
 
     def pending(self) -> Turn | None:
-        """The next decision, or None once the course is over."""
+        """Return the next decision, or None once the course is over."""
 
     def features(self) -> np.ndarray:
-        """Float32 [students, features] before the pending decision."""
+        """Return float32 [students, features] before the pending decision."""
 
     def reference(self) -> np.ndarray:
-        """The allowed action that a policy which sees the hidden state takes, for each student."""
+        """Return the allowed action that a policy which sees the hidden state takes, for each student."""
 
     def take(self, action: np.ndarray) -> None:
         """Settle the pending decision, with a position in `Tutor.action_names` for each student."""
 
     def scores(self) -> Scores:
-        """The outcome, once nothing is pending."""
+        """Return the outcome, once nothing is pending."""
 
 
 class World(Protocol):
+    """A simulated tutor and its population of students."""
+
     @property
     def tutor(self) -> Tutor: ...
 
