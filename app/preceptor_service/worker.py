@@ -9,11 +9,11 @@ import structlog
 
 from preceptor_service.config.cache import ConfigCache
 from preceptor_service.episodes.batching import Batcher
-from preceptor_service.episodes.cache import EpisodeCache
 from preceptor_service.episodes.fast_path import FastPath
 from preceptor_service.episodes.intake import Intake
 from preceptor_service.episodes.loading import StateLoader
 from preceptor_service.episodes.recorder import BatchRecorder
+from preceptor_service.episodes.state_cache import EpisodeCache
 from preceptor_service.monitoring.readiness import Outages, Readiness
 from preceptor_service.settings import Settings
 from preceptor_service.storage.audit import POLL_SECONDS

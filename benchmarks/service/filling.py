@@ -7,8 +7,8 @@ from sqlalchemy import Connection, text
 from benchmarks.service.load import numbered
 from benchmarks.service.workload import TUTOR
 from preceptor_service.access.pseudonyms import Pseudonyms
-from preceptor_service.episodes.cache import cache_key
 from preceptor_service.episodes.log import EpisodeKey
+from preceptor_service.episodes.state_cache import cache_key
 from preceptor_service.storage.schema import events
 from preceptor_training.progress import say
 from tests.support.deployments import Deployment

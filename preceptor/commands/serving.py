@@ -64,7 +64,7 @@ def export(
 ) -> None:
     """Write a tutor's log as a dataset. Times are ISO 8601, in UTC unless they name a zone."""
     from preceptor_service.storage.standalone import operator, transact
-    from preceptor_service.trajectories.exporting import export_dataset
+    from preceptor_service.trajectories.exports import export_dataset
     from preceptor_service.trajectories.selection import Selection, begin_export, withheld_notice
 
     filters = {"since": since, "until": until, "cohort": cohort, "policy": policy, "study": study}

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from preceptor_service.trajectories.exporting import export_dataset
+from preceptor_service.trajectories.exports import export_dataset
 from preceptor_service.trajectories.selection import Selection, begin_export
 from preceptor_training.algorithms.bundling import train
 from preceptor_training.prediction import predict

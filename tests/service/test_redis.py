@@ -5,8 +5,8 @@ import shutil
 import pytest
 from structlog.testing import capture_logs
 
-from preceptor_service.episodes.cache import EpisodeCache
 from preceptor_service.episodes.log import EpisodeKey
+from preceptor_service.episodes.state_cache import EpisodeCache
 from preceptor_service.storage.redis import PROBE, OptionalRedis
 from tests.support.deployments import run_async
 from tests.support.servers import Redis, far_away, free_port

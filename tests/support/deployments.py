@@ -17,7 +17,7 @@ from preceptor_service.access.keys import create_key
 from preceptor_service.policies.store import add_policy
 from preceptor_service.storage.database import Database
 from preceptor_service.storage.migrating import migrate
-from preceptor_service.trajectories.reading import Trajectories
+from preceptor_service.trajectories.assembling import Trajectories
 from preceptor_service.trajectories.selection import Selection, begin_export
 from preceptor_training.data.checking import make_dataset
 from tests.support.servers import free_port, wait_until

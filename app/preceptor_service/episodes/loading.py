@@ -9,11 +9,11 @@ from typing import NamedTuple
 from preceptor_service import metrics
 from preceptor_service.config.cache import ConfigCache
 from preceptor_service.episodes import log, timeline
-from preceptor_service.episodes.cache import EpisodeCache
 from preceptor_service.episodes.entries import Entry
 from preceptor_service.episodes.log import EpisodeKey
 from preceptor_service.episodes.replaying import in_thread_if_long, replay_episodes
 from preceptor_service.episodes.state import EpisodeState, LastRow, unpack_state
+from preceptor_service.episodes.state_cache import EpisodeCache
 from preceptor_service.storage.database import Database
 
 EPISODES_PER_READ = 32

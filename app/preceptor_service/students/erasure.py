@@ -9,8 +9,8 @@ from preceptor.core.options import option
 from preceptor_service import clock
 from preceptor_service.enrolment.student_ids import stored_pseudonyms
 from preceptor_service.episodes.appending import wait_for_appends
-from preceptor_service.episodes.cache import cache_key
 from preceptor_service.episodes.log import EpisodeKey
+from preceptor_service.episodes.state_cache import cache_key
 from preceptor_service.settings import Settings
 from preceptor_service.storage import audit, schema, sqlite
 from preceptor_service.storage.database import Database

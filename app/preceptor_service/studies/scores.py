@@ -14,11 +14,11 @@ from preceptor_service.config.cache import ConfigCache
 from preceptor_service.enrolment.student_ids import spellings
 from preceptor_service.episodes import log, timeline
 from preceptor_service.episodes.batching import LARGEST_BATCH
-from preceptor_service.episodes.cache import EpisodeCache
 from preceptor_service.episodes.entries import Entry, add_values
 from preceptor_service.episodes.loading import StateLoader
 from preceptor_service.episodes.log import EpisodeKey
 from preceptor_service.episodes.recorder import BatchRecorder
+from preceptor_service.episodes.state_cache import EpisodeCache
 from preceptor_service.storage import audit
 from preceptor_service.storage.database import Database
 from preceptor_service.storage.redis import OptionalRedis

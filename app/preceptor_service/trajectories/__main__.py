@@ -10,7 +10,7 @@ def main() -> None:
         os.nice(10)  # students' decisions come first
 
     from preceptor_service.storage.standalone import transact
-    from preceptor_service.trajectories.exporting import export
+    from preceptor_service.trajectories.exports import export
     from preceptor_service.trajectories.selection import Selection
 
     transact(export, Selection.model_validate_json(sys.stdin.read()), sys.stdout.buffer)

@@ -12,7 +12,7 @@ from preceptor.core.bundle import Bundle
 from preceptor.core.errors import Conflict, InvalidInput, some
 from preceptor.core.options import option
 from preceptor_service.storage.standalone import operator, transact
-from preceptor_service.trajectories.exporting import export_dataset
+from preceptor_service.trajectories.exports import export_dataset
 from preceptor_service.trajectories.selection import Selection, begin_export, withheld_notice
 from preceptor_training.algorithms.registry import RULES
 from preceptor_training.data.dataset import Dataset

@@ -15,7 +15,7 @@ from preceptor.core.tables.writing import stream_csv
 from preceptor_service import clock
 from preceptor_service.episodes.appending import SETTLING_SECONDS, wait_for_appends
 from preceptor_service.studies.progress import progress
-from preceptor_service.trajectories.reading import Trajectories
+from preceptor_service.trajectories.assembling import Trajectories
 from preceptor_service.trajectories.selection import Selection
 from preceptor_service.tutors.store import read_tutor
 
