@@ -1,3 +1,5 @@
+from .api.analysis import Analysis as Analysis
+from .api.analysis import analyze as analyze
 from .api.datasets import Dataset as Dataset
 from .api.datasets import from_file as from_file
 from .api.datasets import from_frame as from_frame

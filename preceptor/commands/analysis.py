@@ -30,7 +30,7 @@ def analyze(
     ] = None,
     student: Annotated[
         str | None,
-        typer.Option(metavar="COL", help="The student's id. Each counts once, by their rows' mean."),
+        typer.Option(metavar="COL", help="The student's id; or several columns, with commas."),
     ] = None,
     row_per_student: Annotated[
         bool, typer.Option("--row-per-student", help="Every row is a different student.")
@@ -50,18 +50,24 @@ def analyze(
     out: ReportFolder = None,
 ) -> None:
     """Compare groups: balance, attrition, ANOVA or ANCOVA, corrected contrasts and effect sizes."""
-    from preceptor.core.tables.options import ReadOptions
-    from preceptor_training.analysis import analysis
-    from preceptor_training.analysis.plain import TableOptions
-    from preceptor_training.analysis.report import analysis_report, brief
+    from preceptor.api import analysis
     from preceptor_training.progress import say
 
-    options = TableOptions(
-        student, row_per_student, ignore_classes, ReadOptions(encoding, delimiter, decimal, sheet)
+    result = analysis.analyze(
+        file,
+        group,
+        outcome,
+        covariate,
+        classes,
+        student=student,
+        row_per_student=row_per_student,
+        ignore_classes=ignore_classes,
+        max_score=max_score,
+        encoding=encoding,
+        delimiter=delimiter,
+        decimal=decimal,
+        sheet=sheet,
     )
-    design = analysis.read_design(file, group, outcome, covariate, classes, max_score, options)
-    result = analysis.analyze(design)
-    report = analysis_report(result, design)
     if out:
-        say(f"Wrote {report.write(out)}")
-    print(result.model_dump_json(indent=1) if as_json else brief(report, result).text())
+        say(f"Wrote {result.report().write(out)}")
+    print(result.model_dump_json(indent=1) if as_json else result.report(brief=True).text())

@@ -59,7 +59,7 @@ def assign(
     student: Column = None,
     cohort: Column = None,
     pretest: Column = None,
-    consent: Column = None,
+    consent: Annotated[str | None, typer.Option(metavar="COL", help="Give '' if no column holds it.")] = None,
     max_score: MaxScore = None,
     dry_run: DryRun = False,
     force: Annotated[

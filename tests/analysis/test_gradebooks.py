@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from preceptor import analyze
 from preceptor.core.errors import InvalidInput
 from preceptor.core.tables.options import ReadOptions
 from preceptor_service.studies.sheets import read_roster, read_scores
-from preceptor_training.analysis.analysis import analyze, read_design
 
 pytestmark = pytest.mark.usefixtures("flag_spelling")
 
@@ -100,8 +100,8 @@ def test_fractions_under_a_max_score_are_refused_by_every_reader(write, marks, m
     for read in (
         lambda: read_scores(path, None, None, {}, max_score),
         lambda: read_roster(path, COLUMNS, max_score),
-        lambda: read_design(path, max_score=max_score),
-        lambda: read_design(path, "condition", "posttest", max_score=max_score),
+        lambda: analyze(path, max_score=max_score),
+        lambda: analyze(path, "condition", "posttest", max_score=max_score),
     ):
         with pytest.raises(InvalidInput, match=r"fractions.*--max-score"):
             read()
@@ -123,7 +123,7 @@ def test_an_analysis_leaves_out_summary_rows_and_excused_students(write, first):
         {first: labels, "condition": list("xxxyyyy"), "posttest": [4, 6, 8, 9, 10, 14, "EX"]}
     )
     path = write(table.to_csv(index=False) + "Mean,x,6\nMean,y,11\n")
-    result = analyze(read_design(path, max_score=20))
+    result = analyze(path, max_score=20)
     assert [(group.n, round(group.mean, 6)) for group in result.groups.values()] == [(3, 0.3), (3, 0.55)]
     assert "line 9 (Mean), line 10 (Mean)" in result.notes[0]
 
@@ -137,5 +137,87 @@ def test_a_sheet_in_another_encoding_names_the_option_that_reads_it(write):
 
 def test_a_canvas_gradebook_is_analysed_unedited(write):
     path = write(CANVAS + '"Orr, Al",14,orr,7A,20.00,50\n"Yu, Di",15,yu,7B,14.00,35\n')
-    result = analyze(read_design(path, "Section", "Quiz (81)"))
+    result = analyze(path, "Section", "Quiz (81)")
     assert [(group.n, group.mean) for group in result.groups.values()] == [(2, 25), (2, 12)]
+
+
+IDS = {
+    "codes": [f"s{number}" for number in range(6)],
+    "words": ["ann", "bo", "cy", "di", "ed", "flo"],
+    "names": ["Ann Orr", "Bo Yu", "Cy Poe", "Di Roe", "Max Lee", "Flo Kim"],
+}
+
+
+@pytest.mark.parametrize("column", ["student", "who"])
+@pytest.mark.parametrize("form", IDS)
+@pytest.mark.parametrize("label", ["Arm {} mean", "{} Average (n=3)"])
+@pytest.mark.parametrize("places", [(2.5, 5.5), (6, 7)])
+def test_each_groups_mean_is_no_student(column, form, label, places):
+    table = pd.DataFrame({column: IDS[form], "condition": list("xxxyyy"), "posttest": [4.0, 6, 9, 9, 10, 15]})
+    expected = analyze(table, max_score=20).p
+    for place, group, mean in zip(places, "xy", [6.33, 11.3], strict=True):
+        table.loc[place] = [label.format(group), group, mean]
+    result = analyze(table.sort_index(), max_score=20)
+    assert result.p == expected
+    assert label.format("y") in result.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("row", "kept"),
+    [
+        ("Durchschnitt,9.3", False),
+        ("Écart type,5.1", False),
+        ("Marking Scheme,20", False),
+        ("Period 2 Median,8", False),
+        ("Count,3", False),
+        ("TestStudent,3", False),
+        ("guest,20", True),
+        ("Jo Orr,7", True),
+        ("s4,9.33", True),
+    ],
+)
+def test_an_unusual_id_is_a_summary_only_on_further_evidence(write, row, kept):
+    roster = read_roster(write(f"student,pretest\ns1,15\ns2,5\ns3,8\n{row}\n"), COLUMNS, 20)
+    assert len(roster) == 3 + kept
+
+
+def test_a_groups_other_statistics_go_with_its_mean(write):
+    path = write("student,pretest\nAnn Orr,15\nBo Yu,5\n7A mean,10\n7A min,5\n7A n,2\nJo Low,3\n")
+    assert [row.student for row in read_roster(path, COLUMNS, 20)] == ["Ann Orr", "Bo Yu", "Jo Low"]
+
+
+def test_a_student_whose_name_is_a_statistic_is_kept(write):
+    path = write("student,pretest\nAnn Orr,15\nBo Yu,5\nCy Poe,8\nAl Mean,12\nMax Sum,20\n")
+    assert len(read_roster(path, COLUMNS, 20)) == 5
+
+
+def test_a_refusal_is_never_skipped_as_a_summary(write):
+    roster = read_roster(write("student,consent\ns1,yes\ns2,yes\nmax,no\n"), COLUMNS, None)
+    assert (roster[-1].student, roster[-1].consent) == ("max", False)
+
+
+@pytest.mark.parametrize("answers", [("Y", "N"), ("TRUE", "FALSE"), ("I agree", "I do not agree")])
+def test_answers_under_any_heading_may_be_consent(write, answers):
+    path = write("student,Form B\nann,{}\nbo,{}\n".format(*answers))
+    with pytest.raises(InvalidInput, match=r"column Form B; .* --consent ''"):
+        read_roster(path, COLUMNS, None)
+    assert len(read_roster(path, COLUMNS | {"consent": ""}, None)) == 2
+
+
+@pytest.mark.parametrize("max_score", [None, 20])
+def test_tests_on_two_scales_get_one_piece_of_advice_that_works(write, max_score):
+    with pytest.raises(InvalidInput, match=r"Write pretest in percentages.* --max-score for posttest"):
+        read_scores(write("student,pretest,posttest\nann,0.3,8\nbo,0.5,15\n"), None, None, {}, max_score)
+    graded = read_scores(write("student,pretest,posttest\nann,30%,8\nbo,50%,15\n"), None, None, {}, 20)
+    assert graded[0].scores == {"pretest": 0.3, "posttest": 0.4}
+
+
+def test_max_score_applies_to_the_test_whose_full_marks_are_not_stated(write):
+    path = write("student,pretest,posttest\nPoints Possible,5,\nann,1,8\nbo,0,15\n")
+    assert read_scores(path, None, None, {}, 20)[0].scores == {"pretest": 0.2, "posttest": 0.4}
+
+
+def test_advice_does_not_blame_an_option_that_was_not_given(write):
+    with pytest.raises(InvalidInput, match="change the table's full marks") as refusal:
+        read_roster(write("student,pretest\nOut of,20\nann,0.3\nbo,0.75\n"), COLUMNS, None)
+    assert "--max-score" not in str(refusal.value)

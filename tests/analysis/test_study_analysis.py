@@ -5,11 +5,12 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from preceptor import analyze
 from preceptor.core.errors import InvalidInput
 from preceptor.core.tutor import Tutor
-from preceptor_training.analysis.analysis import analyze, read_design
-from preceptor_training.analysis.report import analysis_report
 from preceptor_training.data.folder import write_dataset
+
+pytestmark = pytest.mark.usefixtures("flag_spelling")
 
 TUTOR = Tutor(name="t", reward="nlg", features=(), actions={"PS": (), "WE": ()})
 FACTS = {
@@ -46,9 +47,8 @@ def run(tmp_path):
         write_dataset(TUTOR, pd.concat(rows, ignore_index=True), tmp_path / "study")
         if facts:
             (tmp_path / "study/study.json").write_text(json.dumps(facts))
-        design = read_design(tmp_path / "study", **options)
-        result = analyze(design)
-        return result, analysis_report(result, design)
+        result = analyze(tmp_path / "study", **options)
+        return result, result.report()
 
     return run
 
@@ -95,21 +95,21 @@ def test_a_table_of_tests_gives_the_same_outcomes_and_so_does_the_reports_own(ru
     marks = students.assign(**{name: 20 * students[name] for name in students.filter(like="test")})
     marks.assign(posttest_notes="late").rename(columns={"pretest": "Pre-test"}).to_csv(tmp_path / "marks.csv")
     with pytest.raises(InvalidInput, match="--max-score"):
-        read_design(tmp_path / "marks.csv")
+        analyze(tmp_path / "marks.csv")
     expected = {result.outcome: result.p for result in (study, *study.other_outcomes)}
     for file, max_score in [("marks.csv", 20), ("report/table-students.csv", 1)]:
-        table = analyze(read_design(tmp_path / file, max_score=max_score))
+        table = analyze(tmp_path / file, max_score=max_score)
         assert {result.outcome: result.p for result in (table, *table.other_outcomes)} == pytest.approx(
             expected
         )
         assert table.balance[0].p == pytest.approx(study.balance[0].p)
-    gains = analyze(read_design(tmp_path / "marks.csv", outcome="nlg", max_score=20))
+    gains = analyze(tmp_path / "marks.csv", outcome="nlg", max_score=20)
     assert (gains.outcome, gains.p) == ("NLG", pytest.approx(expected["NLG"]))
 
 
 def test_a_log_that_does_not_say_who_chose_has_no_fallbacks(students, tmp_path):
     write_dataset(TUTOR, students.assign(action="PS"), tmp_path / "log")
-    result = analyze(read_design(tmp_path / "log"))
+    result = analyze(tmp_path / "log")
     assert (result.delivery, len(result.actions)) == ([], 2)
 
 

@@ -8,9 +8,10 @@ from statsmodels.formula.api import ols
 from statsmodels.stats.anova import anova_lm
 from statsmodels.stats.meta_analysis import effectsize_smd
 
+from preceptor import analyze
 from preceptor.core.errors import InvalidInput
-from preceptor_training.analysis.analysis import analyze, read_design
-from preceptor_training.analysis.report import analysis_report
+
+pytestmark = pytest.mark.usefixtures("flag_spelling")
 
 
 @pytest.fixture
@@ -28,9 +29,8 @@ def scores():
 def run(tmp_path):
     def run(table, *columns):
         table.to_csv(tmp_path / "scores.csv", index=False)
-        design = read_design(tmp_path / "scores.csv", *columns)
-        result = analyze(design)
-        analysis_report(result, design).text()
+        result = analyze(tmp_path / "scores.csv", *columns)
+        result.report().text()
         return result
 
     return run

@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from preceptor import analyze
 from preceptor.core.errors import InvalidInput
-from preceptor_training.analysis.analysis import analyze, read_design
-from preceptor_training.analysis.plain import TableOptions
-from preceptor_training.analysis.report import analysis_report
+
+pytestmark = pytest.mark.usefixtures("flag_spelling")
 
 MEANS = np.array([0.3, 0.5, 0.7, 0.4, 0.5, 0.6, 0.9, 0.7])
 STUDENTS = pd.DataFrame({"who": list("abcdefgh"), "condition": list("xxxxyyyy"), "posttest": MEANS})
@@ -18,7 +18,7 @@ TRUE_P = stats.ttest_ind(MEANS[:4], MEANS[4:]).pvalue
 def run(tmp_path):
     def run(table, **options):
         table.to_csv(tmp_path / "table.csv", index=False)
-        return analyze(read_design(tmp_path / "table.csv", options=TableOptions(**options)))
+        return analyze(tmp_path / "table.csv", **options)
 
     return run
 
@@ -31,7 +31,7 @@ def test_a_usual_name_for_the_students_column_needs_no_option(run, name):
 @pytest.mark.parametrize("ids", [LOG["who"], LOG.index + 100])
 def test_ids_under_any_other_name_are_noticed_by_their_repeats(run, ids):
     log = LOG.assign(who=ids, id=range(len(LOG)))
-    with pytest.raises(InvalidInput, match="--student 'who'"):
+    with pytest.raises(InvalidInput, match="--student who"):
         run(log)
     assert run(log, student="who").p == pytest.approx(TRUE_P)
     assert run(log, row_per_student=True).df == (1, 38)
@@ -68,7 +68,24 @@ def test_classes_that_each_lie_in_one_group_are_the_unit(run):
 def test_the_headline_claims_no_difference_that_rests_on_equal_spreads(tmp_path):
     scores = [0.5, 0.51, 0.49] * 10 + [0.3, 0.7, 1]
     pd.DataFrame({"condition": ["x"] * 30 + ["y"] * 3, "posttest": scores}).to_csv(tmp_path / "table.csv")
-    result = analyze(design := read_design(tmp_path / "table.csv"))
+    result = analyze(tmp_path / "table.csv")
     assert result.p < 0.05 < stats.ttest_ind(scores[:30], scores[30:], equal_var=False).pvalue
-    lead = analysis_report(result, design).lead
+    lead = result.report().lead
     assert lead.startswith("Welch's test leaves it open") and "is above" not in lead
+
+
+@pytest.mark.parametrize("names", [("Given", "Family"), ("Class", "Seat")])
+def test_two_columns_may_identify_students_together(run, names):
+    parts = dict(zip(names, [list("11221122"), list("12343412")], strict=True))
+    log = LOG.drop(columns="who").assign(**{name: values * 5 for name, values in parts.items()})
+    with pytest.raises(InvalidInput, match=f"--student {','.join(names)},"):
+        run(log)
+    assert run(log, student=",".join(names)).p == run(log, student=names).p == pytest.approx(TRUE_P)
+
+
+def test_background_columns_are_seldom_taken_for_a_pair_of_ids():
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        table = pd.DataFrame(rng.integers(0, [2, 3, 6, 12], (24, 4)), columns=["sex", "year", "age", "month"])
+        table = table.assign(condition=["x", "y"] * 12, arm=[1, 2] * 12, score=rng.random(24))
+        assert analyze(table, outcome="score").df == (1, 22)

@@ -198,7 +198,7 @@ def test_a_study_needs_sound_conditions_and_the_tutor_to_itself(lessons):
         ("ann,good", "good"),
     ],
 )
-def test_a_bad_sheet_names_the_line(tmp_path, rows, cause):
+def test_a_bad_sheet_names_the_line(flag_spelling, tmp_path, rows, cause):
     (path := tmp_path / "sheet.csv").write_text(f"student,pretest\n{rows}\n")
     with pytest.raises(InvalidInput, match=cause):
         read_scores(path, "student", None, {}, 1)
@@ -266,7 +266,7 @@ def test_a_retry_does_not_undo_a_sheets_correction(lessons):
         assert lessons.table()["posttest"].tolist() == [corrected]
 
 
-def test_a_column_that_may_hold_consent_is_never_ignored(tmp_path):
+def test_a_column_that_may_hold_consent_is_never_ignored(flag_spelling, tmp_path):
     (path := tmp_path / "roster.csv").write_text("student,Consent given\nann,no\n")
     with pytest.raises(InvalidInput, match="--consent"):
         read_roster(path, dict.fromkeys(["student", "cohort", "pretest", "consent"]), 1)

@@ -1,4 +1,4 @@
-"""Rosters and score sheets, as people save them."""
+"""Reads rosters and score sheets, as people save them."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -10,16 +10,19 @@ from pydantic import ValidationError
 
 from preceptor.core.errors import InvalidInput, some
 from preceptor.core.gradebooks.gradebook import Gradebook
+from preceptor.core.options import option
 from preceptor.core.tables.options import ReadOptions
 from preceptor.core.tables.reading import read_table
-from preceptor.core.tables.spelling import NO_LABEL, plain
+from preceptor.core.tables.spelling import FLAGS, NO_LABEL, plain
 from preceptor.core.tables.table import Table
 from preceptor_service.studies.rosters import Enrollee
 from preceptor_service.studies.scores import Graded
 
 STUDENT_COLUMNS = ("student", "student_id")
 ID_COLUMN = re.compile(r"(sis)?(student|user|login)?id(number)?|username|email(address)?")
-CONSENT_COLUMN = re.compile(r"consent|assent|permission|opt(ed)?in|agree[ds]?$")
+CONSENT_COLUMN = re.compile(r"consent|assent|permission|opt(ed)?in|agree")
+CONSENT_ANSWER = r"\b(?:consent|(?:dis)?agree|decline|opt(?:ed)?[ -](?:in|out))"
+YES, NO = ["yes", "y", "true"], ["no", "n", "false"]
 REFUSAL_COLUMN = re.compile(r"opt(ed|s)?out|withdr[ae]w|refus|declin|(no|not|non)consent")
 Tell = Callable[[str], None]
 
@@ -31,12 +34,18 @@ def read_roster(
     options: ReadOptions | None = None,
     tell: Tell = print,
 ) -> list[Enrollee]:
-    """`named` gives a column for student, cohort, pretest and consent; None means its own name, if there."""
+    """`named` gives a column for student, cohort, pretest and consent; None means its own name, if there.
+
+    An empty name for consent says that no column holds it.
+    """
     table = read_table(path, [column or field for field, column in named.items()], options)
     found = {field: table.find(column) if column else table.get(field) for field, column in named.items()}
     student = found["student"] = _student_column(table, named["student"])
-    _refuse_overlooked(table, found)
-    book = Gradebook.of(table, student)
+    _refuse_overlooked(table, found, no_consent=named.get("consent") == "")
+    refusals = None
+    if found["consent"]:
+        refusals = (table.strings(found["consent"]).str.lower().map(FLAGS) == 0).to_numpy()
+    book = Gradebook.of(table, student, keep=refusals)
     if found["consent"]:
         refusal = ~book.table.flags(found["consent"]).fillna(True)
         book.table.refuse(
@@ -51,7 +60,7 @@ def read_roster(
         respelt = cohorts.notna() & (cohorts != cohorts.groupby(cohorts.str.casefold()).transform("first"))
         table.refuse(found["cohort"], respelt, "differs from an earlier class only in letter case")
     if found["pretest"]:
-        columns["pretest"] = book.scores(found["pretest"], max_score)
+        columns |= book.scores({"pretest": found["pretest"]}, max_score)
     if found["consent"]:
         columns["consent"] = table.flags(found["consent"])
     roster = []
@@ -76,12 +85,15 @@ def read_scores(
     table = read_table(path, [student or "student", *(named.values() or ["pretest", "posttest"])], options)
     named = named or {test: test for test in ("pretest", "posttest") if table.get(test)}
     if not named:
-        raise InvalidInput(f"{path} has no pretest or posttest column; name one with --pretest or --posttest")
+        raise InvalidInput(
+            f"{path} has no pretest or posttest column; "
+            f"name one with {option('posttest')} or {option('pretest')}"
+        )
     student = _student_column(table, student)
     book = _identified(Gradebook.of(table, student), student, list(named.values()), tell)
     episodes = book.table.ids(episode) if episode else None
     students = pd.DataFrame({"student": _students(book.table, student, episodes), "episode": episodes})
-    scores = pd.DataFrame({test: book.scores(column, max_score) for test, column in named.items()})
+    scores = pd.DataFrame(book.scores(named, max_score))
     return [
         Graded(who["student"], who.get("episode"), own)
         for who, own in zip(_known(students), _known(scores), strict=True)
@@ -89,7 +101,7 @@ def read_scores(
 
 
 def _student_column(table: Table, named: str | None) -> str:
-    """The column of the ids that the frontend sends. Canvas's Student holds names, beside several ids."""
+    """Find the column of the ids that the frontend sends. Canvas's Student holds names, beside several ids."""
     if named:
         return table.find(named)
     usual = [column for column in map(table.get, STUDENT_COLUMNS) if column]
@@ -98,12 +110,13 @@ def _student_column(table: Table, named: str | None) -> str:
         return usual[0]
     offered = f"it may be {some(usual + ids)}" if usual + ids else f"it has {some(table.columns, 20)}"
     raise InvalidInput(
-        f"name the column of {table.source} that holds the frontend's student ids, with --student; {offered}"
+        f"name the column of {table.source} that holds the frontend's student ids, "
+        f"with {option('student')}; {offered}"
     )
 
 
-def _refuse_overlooked(table: Table, found: Mapping[str, str | None]) -> None:
-    """Assignment is final, so a column that seems to bear on it is never passed over or read backwards."""
+def _refuse_overlooked(table: Table, found: Mapping[str, str | None], no_consent: bool) -> None:
+    """Refuse an unnamed column that may hold consent or the pretest, since assignment is final."""
     for column in table.columns:
         name = plain(column)
         if REFUSAL_COLUMN.search(name) and table.strings(column).notna().any():
@@ -113,20 +126,28 @@ def _refuse_overlooked(table: Table, found: Mapping[str, str | None]) -> None:
             )
         if column in found.values():
             continue
-        if not found["consent"] and CONSENT_COLUMN.search(name):
+        if not (found["consent"] or no_consent) and _may_hold_consent(table, column):
             raise InvalidInput(
-                f"{table.source} has a column {column}; "
-                "if it records consent, name it with --consent, else rename it"
+                f"{table.source} has a column {column}; if it records consent, name it with "
+                f"{option('consent')}, and if no column does, add {option('consent', '')}"
             )
         if not found["pretest"] and "pretest" in name and table.is_numeric(column):
             raise InvalidInput(
                 f"{table.source} has a column {column}; "
-                "if it is the pretest, name it with --pretest, else rename it"
+                f"if it is the pretest, name it with {option('pretest')}, else rename it"
             )
 
 
+def _may_hold_consent(table: Table, column: str) -> bool:
+    """Whether a column's name or cells speak of consent, or it has a no among answers of yes and no."""
+    answers = table.strings(column).dropna().str.lower()
+    if CONSENT_COLUMN.search(plain(column)) or answers.str.contains(CONSENT_ANSWER).any():
+        return True
+    return bool(answers.isin(NO).any() and answers.isin(YES + NO).mean() >= 0.5)
+
+
 def _nameless(table: Table, student: str) -> pd.Series:
-    """The rows with no id. Moodle writes a dash there."""
+    """Mark the rows with no id. Moodle writes a dash there."""
     ids = table.strings(student)
     return ids.isna() | ids.isin([mark for mark in NO_LABEL if not any(map(str.isalpha, mark))])
 

@@ -1,6 +1,7 @@
-"""A table of students as a school's systems export it, with rows that are no student set aside."""
+"""Reads a table of students as a school's systems export it."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,25 +9,14 @@ import numpy as np
 import pandas as pd
 
 from preceptor.core.errors import InvalidInput
-from preceptor.core.gradebooks.marks import read_marks, without_ungraded
-from preceptor.core.tables.spelling import NO_LABEL
+from preceptor.core.gradebooks.marks import look_like_fractions, positive_marks, read_marks
+from preceptor.core.gradebooks.summaries import FULL_MARKS, find_summaries, matches, row_labels
+from preceptor.core.options import option
 from preceptor.core.tables.table import Table
 
-FULL_MARKS = (
-    r"points possible|possible points|out of|full marks|(max|maximum)\.? (points|score|marks?|grade)"
-    r"|(total )?(points|marks) available"
-)
-SUMMARY = (
-    r"((overall|group|class|course|section|grand) )?(averages?|avg\.?|mean|median|totals?|sum)"
-    r"( scores?| grades?)?|standard deviation|std?\.? ?dev\.?|maximum|minimum"
-    r"|(highest|lowest)( score| grade)?|due date"
-)
-# Each of these is also a name or someone's initials, so it counts only in a block of summary rows.
-SHORT_SUMMARY = r"max\.?|min\.?|high|low|sd|std|n|count|mode|range"
-LIKE_USERNAMES = ["avg", "mean", "sum"]  # these count only at the table's head or foot
 # The accounts that Canvas, Blackboard and Brightspace make for a teacher to preview a course.
 TEST_STUDENT = (
-    r"student,? (test|demo)|(test|demo),? student|test[._]student|.*_previewuser"
+    r"student,? (test|demo)|(test|demo)[,._-]? ?student|.*_previewuser"
     r"|zzstudent,? zzdemo|zzdemo,? zzstudent"
 )
 NAME_COLUMN = re.compile(r"name|^student$|^user$", re.IGNORECASE)
@@ -39,43 +29,53 @@ FULL_MARKS_IN_HEADER = re.compile(
 
 @dataclass(frozen=True)
 class Gradebook:
+    """A table whose summary rows and test students have been set aside."""
+
     table: Table  # the students' rows alone
     skipped: list[str]  # each other row's place and label
     _full_marks: Table  # the row that says what each column is out of, if there is one
 
     @classmethod
-    def of(cls, table: Table, student: str | None, group: str | None = None) -> Self:
-        """Sort a table's rows. `student` names its column of ids, and `group` that of the conditions."""
-        labels = _labels(table, student)
-        if not student:  # the first cell may hold a category, such as an ability of Average
-            pairs = pd.DataFrame({"label": labels, "group": table.strings(group) if group else ""})
-            labels = labels.mask(labels.isin(labels[pairs.duplicated()]), "")
-        full_marks = labels.str.fullmatch(FULL_MARKS, case=False).to_numpy()
-        summary = full_marks | labels.str.fullmatch(SUMMARY, case=False).to_numpy()
-        summary = _with_short_labels(summary, labels)
-        at_an_end = np.logical_and.accumulate(summary) | _foot(summary)
-        summary &= at_an_end | (bool(student) & ~labels.isin(LIKE_USERNAMES).to_numpy())
-        testers = _test_students(table, student)
-        skip = summary | testers.notna().to_numpy()
-        labels = testers.fillna(labels)
-        skipped = [f"{table.place(row)} ({labels[row][:60]})" for row in np.flatnonzero(skip).tolist()]
-        return cls(table.select(~skip), skipped, table.select(full_marks))
+    def of(
+        cls, table: Table, student: str | None, group: str | None = None, keep: np.ndarray | None = None
+    ) -> Self:
+        """Sort a table's rows, given its columns of ids and of conditions. Rows in `keep` are students."""
+        labels, testers = row_labels(table, student, group), _test_students(table, student)
+        skip = find_summaries(table, labels, student, group) | testers.notna().to_numpy()
+        skip = skip if keep is None else skip & ~keep
+        shown = testers.fillna(labels)
+        skipped = [f"{table.place(row)} ({shown[row][:60]})" for row in np.flatnonzero(skip).tolist()]
+        return cls(table.select(~skip), skipped, table.select(matches(labels, FULL_MARKS)))
 
     def without(self, rows: pd.Series, reason: str) -> Self:
         skipped = [f"{self.table.place(row)} ({reason})" for row in np.flatnonzero(rows).tolist()]
         return replace(self, table=self.table.select(~rows.to_numpy()), skipped=self.skipped + skipped)
 
-    def scores(self, column: str, max_score: float | None) -> pd.Series:
-        """Marks as scores from 0 to 1, out of `max_score` or else of what the file itself states."""
-        stated = self._stated_max_score(column)
-        if stated and max_score and max_score != stated:
-            highest = without_ungraded(self.table, column).numbers(column).max()
-            if not stated < highest <= max_score:  # extra credit is a reason to overrule the file
-                raise InvalidInput(
-                    f"{self.table.source} says that {self.table.find(column)} is out of {stated:g}, "
-                    f"and not {max_score:g}; leave out --max-score"
-                )
-        return read_marks(self.table, column, stated if max_score is None else max_score)
+    def scores(self, columns: Mapping[str, str], max_score: float | None) -> dict[str, pd.Series]:
+        """Read each test's column as scores from 0 to 1, out of what the table states or else `max_score`."""
+        stated = {column: self._stated_max_score(column) for column in columns.values()}
+        marks = {column: positive_marks(self.table, column) for column in stated}
+        unstated = [column for column in stated if not stated[column]]
+        large = [column for column in unstated if marks[column].median() > 1]
+        small = [column for column in unstated if look_like_fractions(marks[column], 1)]
+        if large and small:
+            raise InvalidInput(
+                f"{self.table.source} seems to hold fractions in {small[0]} and marks in {large[0]}. Write "
+                f"{small[0]} in percentages (50% for 0.5), and give {option('max_score')} for {large[0]}"
+            )
+        for column, full in stated.items():
+            if full and max_score and full < marks[column].max() <= max_score:
+                stated[column] = None  # extra credit is a reason to overrule the table
+        if max_score is not None and all(stated.values()) and max_score not in stated.values():
+            column, full = next(iter(stated.items()))
+            raise InvalidInput(
+                f"{self.table.source} says that {self.table.find(column)} is out of {full:g}, "
+                f"and not {max_score:g}; leave out {option('max_score')}"
+            )
+        return {
+            test: read_marks(self.table, column, stated[column] or max_score, bool(stated[column]))
+            for test, column in columns.items()
+        }
 
     def _stated_max_score(self, column: str) -> float | None:
         row = self._full_marks
@@ -85,37 +85,8 @@ class Gradebook:
         return (float(found[1].replace(",", ".")) or None) if found else None
 
 
-def _labels(table: Table, student: str | None) -> pd.Series:
-    """Each row's id, or else a summary's label in any cell; in a table with no ids, in the first two."""
-    labels = pd.Series(np.nan, range(len(table)), dtype="str")
-    if student:
-        ids = table.strings(student)
-        # A formula that was dragged across the id column leaves an error or a fraction there.
-        labels = ids.mask(ids.str.lower().isin(NO_LABEL) | ids.str.fullmatch(r"#.*[!?]|\d+[.,]\d*[1-9]\d*"))
-    for column in table.columns if student else table.columns[:2]:
-        if labels.isna().any():
-            cells = table.strings(column).str.rstrip(": ")
-            known = cells.str.fullmatch(f"{FULL_MARKS}|{SUMMARY}|{SHORT_SUMMARY}", case=False)
-            labels = labels.fillna(cells.where(known))
-    return labels.fillna("").str.rstrip(": ")
-
-
-def _with_short_labels(summary: np.ndarray, labels: pd.Series) -> np.ndarray:
-    """Add the rows such as Max that follow a summary row at the foot, or stand there as Max and Min."""
-    short = labels.str.fullmatch(SHORT_SUMMARY, case=False).to_numpy()
-    foot = _foot(summary | short)
-    words = labels.str.lower().str.rstrip(".").where(foot)
-    paired = words.isin(["max", "min"]).to_numpy() & ({"max", "min"} <= set(words))
-    return summary | (foot & np.logical_or.accumulate((summary & foot) | paired))
-
-
-def _foot(rows: np.ndarray) -> np.ndarray:
-    """The unbroken run of these rows that ends the table."""
-    return np.logical_and.accumulate(rows[::-1])[::-1]
-
-
 def _test_students(table: Table, student: str | None) -> pd.Series:
-    """The name of each row that is a test student, in one column or in two that are side by side."""
+    """Give the name of each row that is a test student, in one column or in two that are side by side."""
     found = pd.Series(np.nan, range(len(table)), dtype="str")
     previous = found
     for column in table.columns:

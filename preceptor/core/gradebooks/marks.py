@@ -6,6 +6,8 @@ import pandas as pd
 import pyarrow as pa
 
 from preceptor.core.errors import InvalidInput
+from preceptor.core.options import option
+from preceptor.core.tables.frames import as_arrow
 from preceptor.core.tables.table import Table
 
 FEWEST_MARKS = 5  # on a test of this many marks, most students who score at all get one or more
@@ -16,39 +18,51 @@ UNGRADED = (
 )
 
 
-def read_marks(table: Table, column: str, max_score: float | None) -> pd.Series:
-    """Divide marks by `max_score`, which is 1 unless given, and refuse those that cannot be out of it."""
-    full = 1 if max_score is None else max_score
+def read_marks(table: Table, column: str, max_score: float | None, stated: bool = False) -> pd.Series:
+    """Divide marks by `max_score`, which is 1 unless given, and refuse those that cannot be out of it.
+
+    `stated` says that the table itself gave `max_score`, so that advice does not blame an option.
+    """
+    full, keyword = 1 if max_score is None else max_score, option("max_score")
     if not 0 < full < float("inf"):
-        raise InvalidInput(f"--max-score must be a number above 0, not {full:g}")
+        raise InvalidInput(f"{keyword} must be a number above 0, not {full:g}")
     table = without_ungraded(table, column)
     scores = table.numbers(column, out_of=full)
-    fix = "give the tests' full marks with --max-score" if full == 1 else "check --max-score"
+    fix = f"give the tests' full marks with {keyword}" if full == 1 else f"check {keyword}"
+    if stated:
+        fix = f"correct it, or for extra credit give the highest possible mark with {keyword}"
     table.refuse(column, (scores < 0) | (scores > 1), f"is outside 0 to {full:g}; {fix}")
 
-    # A cell such as 4% states its own scale.
-    marks = (scores * full).round(9)[(scores > 0) & ~table.strings(column).str.endswith("%", na=False)]
-    if full > 1 and _look_like_fractions(marks, full):
+    marks = positive_marks(table, column)
+    # Whole marks agree with the table's own statement, however low they are.
+    if full > 1 and look_like_fractions(marks, full) and not (stated and (marks % 1 == 0).all()):
         how_many = "no score" if marks.max() <= 1 else "few scores"
+        fix = "change the table's full marks to 1" if stated else f"leave out {keyword} if every test does"
         raise InvalidInput(
-            f"{table.source}, column {table.find(column)} has {how_many} above 1, so it seems to hold "
-            f"fractions and not marks out of {full:g}. For fractions, leave out --max-score; "
-            f"if the marks really are so low, write them as percentages, such as {100 / full:.4g}% for 1"
+            f"{table.source}, column {table.find(column)} has {how_many} "
+            f"above 1, so it seems to hold fractions and not marks out of {full:g}. If so, {fix}. Otherwise "
+            f"write it in percentages: 50% for a fraction of 0.5, or {100 / full:.4g}% for a mark of 1"
         )
     return scores
 
 
+def positive_marks(table: Table, column: str) -> pd.Series:
+    """Give the marks that say something of a column's scale: not zero, and not a percentage such as 4%."""
+    marks = without_ungraded(table, column).numbers(column)
+    return marks[(marks > 0) & ~table.strings(column).str.endswith("%", na=False)]
+
+
 def without_ungraded(table: Table, column: str) -> Table:
-    """The table with an empty cell wherever this column says that a student has no mark, as EX does."""
+    """Give the table with an empty cell wherever this column says that a student has no mark, as EX does."""
     column = table.find(column)
     if not pa.types.is_string(table.load(column).type):
         return table
     cells = table.strings(column)
-    marks = pa.chunked_array([pa.array(cells.mask(cells.str.fullmatch(UNGRADED, case=False)))]).cast("string")
+    marks = as_arrow(cells.mask(cells.str.fullmatch(UNGRADED, case=False)))
     return replace(table, load=lambda name: marks if name == column else table.load(name))
 
 
-def _look_like_fractions(marks: pd.Series, full: float) -> bool:
+def look_like_fractions(marks: pd.Series, full: float) -> bool:
     """Whether positive marks are too small for their test. On a short one, half marks are no evidence."""
     if marks.empty:
         return False

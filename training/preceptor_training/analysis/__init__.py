@@ -1,0 +1,1 @@
+"""The analysis of a classroom study: its units, outcomes, tests and report."""

@@ -7,26 +7,27 @@ from preceptor.core import rewards
 from preceptor.core.columns import NAMED_POSTTEST
 from preceptor.core.errors import InvalidInput, some
 from preceptor.core.tables.spelling import spelled_like
-from preceptor_training.analysis.design import Measure
+from preceptor_training.analysis.study_data import Variable
 
 
 def pick(name: str, known: list[str]) -> str:
+    """Give the known name that `name` spells, or refuse it."""
     if not (alike := spelled_like(name, known)):
         raise InvalidInput(f"{name} cannot be used there; the data offer {some(known, 20)}")
     return alike[0]
 
 
-def baseline(pretest: pd.Series) -> pd.Series:
+def mean_imputed(pretest: pd.Series) -> pd.Series:
     """In a randomised study, the mean in place of a missing baseline keeps the student and adds no bias."""
     return pretest.fillna(pretest.mean())
 
 
-def study_measures(students: pd.DataFrame, notes: list[str]) -> dict[str, Measure]:
-    """From a dataset's pretest, posttests, training_minutes and reward; those without a value are dropped."""
+def study_measures(students: pd.DataFrame, notes: list[str]) -> dict[str, Variable]:
+    """Derive the outcomes from the tests, training_minutes and reward, and drop those with no values."""
     pre, post, minutes = students["pretest"], students["posttest"], students["training_minutes"]
     before = pace = None
     if pre.notna().any():
-        before = baseline(pre)
+        before = mean_imputed(pre)
         pace = pd.Series(rewards.per_hour(before, minutes), name="pretest per hour")
         if missing := int(pre.isna().sum()):
             notes.append(f"Students with no pretest: {missing:,}. As a covariate, theirs is the mean.")
@@ -39,5 +40,5 @@ def study_measures(students: pd.DataFrame, notes: list[str]) -> dict[str, Measur
     found["posttest per hour"] = rewards.per_hour(post, minutes), pace
     found["training minutes"] = minutes, None
     found["reward"] = students.get("reward", np.nan * post), before
-    measures = {name: Measure(pd.Series(y).rename(name), x) for name, (y, x) in found.items()}
+    measures = {name: Variable(pd.Series(y).rename(name), x) for name, (y, x) in found.items()}
     return {name: measure for name, measure in measures.items() if measure.values.notna().any()}

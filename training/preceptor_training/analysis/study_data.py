@@ -1,4 +1,4 @@
-"""What an analysis works on, whether it came from a plain table or from a study."""
+"""The input of an analysis, whether it came from a table or from a dataset."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -6,27 +6,43 @@ from typing import Literal, NamedTuple
 import pandas as pd
 
 from preceptor.core.errors import InvalidInput, some
-from preceptor_training.analysis.comparison import Comparison, compare
+from preceptor_training.analysis.anova import Anova, compare
 
 MOST_GROUPS = 30
 
 
-class Measure(NamedTuple):
+@dataclass(frozen=True)
+class AnalysisOptions:
+    """The columns and switches that `preceptor.analyze` was given, which it describes."""
+
+    group: str | None
+    outcome: str | None
+    covariate: str | None
+    classes: str | None
+    student: list[str]
+    row_per_student: bool
+    ignore_classes: bool
+    max_score: float | None
+
+
+class Variable(NamedTuple):
+    """An outcome or a baseline, with the covariate that its test adjusts for."""
+
     values: pd.Series  # a value for each student; its name is shown
     covariate: pd.Series | None = None
 
 
 @dataclass(frozen=True)
-class Design:
-    """Every series has an entry for each student who started."""
+class StudyData:
+    """A study's groups, outcomes and baselines. Every series has an entry for each student who started."""
 
     name: str
     group: pd.Series
     classes: pd.Series | None  # where whole classes were assigned
-    outcomes: list[Measure]  # the primary one first
-    baselines: list[Measure]
-    assigned: dict[str, int] = field(default_factory=dict)  # with those whose data may not be used
-    enrolled: dict[str, int] = field(default_factory=dict)  # with those who never started
+    outcomes: list[Variable]  # the primary one first
+    baselines: list[Variable]
+    assigned: dict[str, int] = field(default_factory=dict)  # includes those whose data may not be used
+    enrolled: dict[str, int] = field(default_factory=dict)  # includes those who never started
     notes: list[str] = field(default_factory=list)
     deviations: list[str] = field(default_factory=list)
     delivery: pd.DataFrame | None = None  # a row for each group
@@ -64,18 +80,18 @@ class Design:
 
     @property
     def students(self) -> pd.DataFrame:
-        """Everything that is compared, with a row for each student, and no ids."""
+        """The values that are compared, with a row for each student and no ids."""
         measured = [measure.values for measure in (*self.baselines, *self.outcomes)]
         columns = {
             series.name: series for series in (self.group, self.classes, *measured) if series is not None
         }
         return pd.DataFrame(columns)
 
-    def frame(self, measure: Measure) -> pd.DataFrame:
+    def frame(self, measure: Variable) -> pd.DataFrame:
         unit = self.group.index if self.classes is None else self.classes
         frame = pd.DataFrame({"group": self.group, "unit": unit, "y": measure.values})
         return frame if measure.covariate is None else frame.assign(x=measure.covariate)
 
-    def compare(self, measure: Measure) -> Comparison:
+    def compare(self, measure: Variable) -> Anova:
         covariate = None if measure.covariate is None else str(measure.covariate.name)
         return compare(self.frame(measure), self.names, str(measure.values.name), covariate)

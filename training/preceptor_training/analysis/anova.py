@@ -1,4 +1,9 @@
-"""Compares groups on one outcome: descriptives, ANOVA or ANCOVA, and contrasts with effect sizes."""
+"""Compares groups on one outcome, by one-way ANOVA or ANCOVA with pairwise contrasts.
+
+Least squares fits y = mean[group] + slope * (x - mean(x)) + error to the units, which are students or class
+means, and an F test asks whether the groups' means are equal. The contrasts' p values are corrected as in
+Holm (1979), and their effect size is the g of Hedges (1981).
+"""
 
 import warnings
 from itertools import combinations
@@ -16,6 +21,8 @@ LARGEST_NONCENTRALITY = 5000  # the search for an interval stops at twice this
 
 
 class Group(BaseModel):
+    """One group's descriptive statistics, with the 95% interval of its mean."""
+
     n: int = Field(description="Units: students, or classes where those were randomised")
     students: int
     mean: float | None = None
@@ -27,6 +34,8 @@ class Group(BaseModel):
 
 
 class Check(BaseModel):
+    """A further test, of an assumption or under other assumptions."""
+
     test: str
     statistic: float
     df: float
@@ -34,7 +43,9 @@ class Check(BaseModel):
     p: float
 
 
-class Contrast(BaseModel):
+class PairwiseContrast(BaseModel):
+    """The difference between two groups, with 95% intervals."""
+
     first: str
     second: str
     difference: float = Field(description="First less second, adjusted for the covariate if there is one")
@@ -49,8 +60,8 @@ class Contrast(BaseModel):
     g_high: float
 
 
-class Comparison(BaseModel):
-    """The test's fields are null where the data allow none."""
+class Anova(BaseModel):
+    """One outcome's comparison of the groups. The test's fields are None where the data allow no test."""
 
     outcome: str
     covariate: str | None = None
@@ -62,7 +73,7 @@ class Comparison(BaseModel):
     eta_squared: float | None = Field(None, description="Partial, in an ANCOVA")
     eta_squared_low: float | None = None
     eta_squared_high: float | None = None
-    contrasts: list[Contrast] = []
+    contrasts: list[PairwiseContrast] = []
     checks: list[Check] = []
     untested: str | None = Field(None, description="Why there is no test")
 
@@ -74,16 +85,14 @@ class Comparison(BaseModel):
         return anova is not None and anova < ALPHA <= checks.get("Welch's ANOVA", 0)
 
 
-def compare(
-    students: pd.DataFrame, names: list[str], outcome: str, covariate: str | None = None
-) -> Comparison:
+def compare(students: pd.DataFrame, names: list[str], outcome: str, covariate: str | None = None) -> Anova:
     """`students` has the columns group, unit and y, and x for a covariate. Incomplete rows are left out."""
     students = students.dropna()
     units = students.groupby(["group", "unit"]).mean().reset_index()
     if "x" not in units or units["x"].nunique() < 2:
         units, covariate = units.drop(columns="x", errors="ignore"), None
     groups = {name: _describe(units["y"][units["group"] == name], students, name) for name in names}
-    result = Comparison(outcome=outcome, covariate=covariate, groups=groups)
+    result = Anova(outcome=outcome, covariate=covariate, groups=groups)
     present = [name for name in names if groups[name].n]
     fit = _fit(units, present) if len(present) > 1 else "fewer than two groups have values"
     if isinstance(fit, str):
@@ -99,7 +108,7 @@ def compare(
     if between * result.f < LARGEST_NONCENTRALITY:
         ends = confint_noncentrality(max(result.f, 1e-9), result.df, ALPHA).round(12)
         low, high = (ends / (ends + between + within + 1)).tolist()
-        # Groups that agree better than chance allows give no upper limit, and 0 would claim certainty.
+        # An F near 0 gives an upper limit of 0, which would claim certainty, so none is reported.
         result.eta_squared_low, result.eta_squared_high = low, high if high >= result.eta_squared else None
     result.contrasts = _contrasts(units, students, present)
     result.checks = _checks(units, present, fit)
@@ -112,13 +121,13 @@ def _describe(values: pd.Series, students: pd.DataFrame, name: str) -> Group:
         group.mean = mean = float(values.mean())
     if len(values) > 1:
         group.sd, group.se = float(values.std()), float(values.sem())
-        reach = float(stats.t.isf(ALPHA / 2, len(values) - 1)) * group.se
-        group.low, group.high = mean - reach, mean + reach
+        margin = float(stats.t.isf(ALPHA / 2, len(values) - 1)) * group.se
+        group.low, group.high = mean - margin, mean + margin
     return group
 
 
 def _fit(units: pd.DataFrame, names: list[str]) -> RegressionResults | str:
-    """A mean for each group and one slope for the covariate; or why that leaves nothing to test."""
+    """Fit a mean for each group and one slope for the covariate, or say why nothing can be tested."""
     design = (units[["group"]].to_numpy() == np.array(names, dtype=object)).astype(float)
     if "x" in units:
         if units.groupby("group")["x"].nunique().max() == 1:
@@ -137,7 +146,7 @@ def _between_groups(fit: RegressionResults, groups: int, name: str) -> Check:
     return Check(test=name, statistic=test.fvalue, df=test.df_num, df_error=test.df_denom, p=test.pvalue)
 
 
-def _contrasts(units: pd.DataFrame, students: pd.DataFrame, names: list[str]) -> list[Contrast]:
+def _contrasts(units: pd.DataFrame, students: pd.DataFrame, names: list[str]) -> list[PairwiseContrast]:
     """Each pair is fitted alone, so that a third group's spread cannot hide or feign a difference."""
     contrasts = []
     for first, second in combinations(names, 2):
@@ -153,7 +162,7 @@ def _contrasts(units: pd.DataFrame, students: pd.DataFrame, names: list[str]) ->
         to_g = (1 - 3 / (4 * freedom - 1)) * error / pooled  # from t, with Hedges' correction
         ends = special.nctdtrinc(fit.df_resid, [1 - ALPHA / 2, ALPHA / 2], difference / error)
         contrasts.append(
-            Contrast(
+            PairwiseContrast(
                 first=first,
                 second=second,
                 difference=difference,
@@ -167,16 +176,14 @@ def _contrasts(units: pd.DataFrame, students: pd.DataFrame, names: list[str]) ->
                 g_high=to_g * ends[1],
             )
         )
-    if contrasts:
-        for contrast, p in zip(
-            contrasts, multipletests([c.p for c in contrasts], method="holm")[1], strict=True
-        ):
-            contrast.p_holm = float(p)
+    corrected = multipletests([c.p for c in contrasts], method="holm")[1] if contrasts else []
+    for contrast, p in zip(contrasts, corrected, strict=True):
+        contrast.p_holm = float(p)
     return contrasts
 
 
 def _checks(units: pd.DataFrame, names: list[str], fit: RegressionResults) -> list[Check]:
-    """The same question under other assumptions, and whether the groups share the covariate's slope."""
+    """Test the groups under weaker assumptions, and test whether they share the covariate's slope."""
     samples = [units["y"][units["group"] == name].to_numpy() for name in names]
     checks = []
     with warnings.catch_warnings(action="ignore"):  # what a degenerate sample spoils is dropped below

@@ -1,7 +1,8 @@
-"""What each condition's students were really shown, and who chose it. Forced decisions do not count."""
+"""Counts what each condition's students were shown, and who chose it. Forced decisions do not count."""
 
 import pandas as pd
 
+from preceptor_training.data.completion import is_complete
 from preceptor_training.data.dataset import Dataset
 
 
@@ -11,7 +12,7 @@ def _choices(dataset: Dataset, group: pd.Series) -> pd.DataFrame:
 
 
 def delivery(dataset: Dataset, group: pd.Series, pinned: dict[str, str]) -> pd.DataFrame | None:
-    """A fallback is a decision that the tutor made itself, in place of the condition's policy."""
+    """Count each group's fallbacks: the decisions that the tutor made in place of the condition's policy."""
     rows = _choices(dataset, group)
     if not pinned and (rows["chosen_by"] == "tutor").all():  # as in a log that does not say who chose
         return None
@@ -33,9 +34,9 @@ def delivery(dataset: Dataset, group: pd.Series, pinned: dict[str, str]) -> pd.D
 
 
 def action_counts(dataset: Dataset, group: pd.Series) -> pd.DataFrame:
-    """The mean and SD of each action's count per student who finished, and its share of its level."""
+    """Give the mean and SD of each action's count per student who finished, and its share of its level."""
     episodes = dataset.episodes
-    finished = episodes.index[episodes["finished"] | episodes["posttest"].notna()]
+    finished = episodes.index[is_complete(episodes)]
     rows = _choices(dataset, group)
     counts = rows.groupby(["number", "level", "action"]).size().unstack(["level", "action"], fill_value=0)
     counts = counts.reindex(finished, fill_value=0).rename_axis("number")

@@ -1,4 +1,4 @@
-"""A dataset with conditions, such as a study's export, as a design with one unit for each student."""
+"""Prepares a dataset with conditions, such as a study's export, for analysis."""
 
 from pathlib import Path
 from typing import Literal, Self
@@ -9,16 +9,20 @@ from pydantic import BaseModel, NonNegativeInt, ValidationError
 
 from preceptor.core.columns import STUDY_FILE
 from preceptor.core.errors import InvalidInput
-from preceptor_training.analysis.behaviour import action_counts, delivery
-from preceptor_training.analysis.design import Design, Measure
-from preceptor_training.analysis.measures import baseline, pick, study_measures
+from preceptor.core.options import option
+from preceptor_training.analysis.delivery import action_counts, delivery
+from preceptor_training.analysis.measures import mean_imputed, pick, study_measures
+from preceptor_training.analysis.study_data import AnalysisOptions, StudyData, Variable
+from preceptor_training.data.completion import complete_outcomes
 from preceptor_training.data.dataset import Dataset
-from preceptor_training.data.folder import read_dataset
 
 LABELS = ("condition", "cohort")
+REWARD_OUTCOMES = {"nlg": "NLG", "learning_efficiency": "learning efficiency", "logged": "reward"}
 
 
 class StudyFacts(BaseModel):
+    """What an export's study.json records about the assignment."""
+
     name: str
     unit: Literal["student", "class"] | None = None
     conditions: dict[str, str] = {}
@@ -39,51 +43,40 @@ class StudyFacts(BaseModel):
             raise InvalidInput.from_validation(error, str(path)) from None
 
 
-def read_study(
-    folder: Path,
-    group: str | None = None,
-    outcome: str | None = None,
-    covariate: str | None = None,
-    classes: str | None = None,
-) -> Design:
+def study_from_dataset(dataset: Dataset, facts: StudyFacts, options: AnalysisOptions) -> StudyData:
     """Unless another is named, the primary outcome is the tutor's reward, fixed before the study."""
-    dataset, facts = read_dataset(folder), StudyFacts.read(folder)
-    group = pick(group or "condition", list(LABELS))
+    group, classes = pick(options.group or "condition", list(LABELS)), options.classes
     if group != "condition":
         facts = StudyFacts(name=facts.name, deviations=facts.deviations)
     notes: list[str] = []
     dataset = _first_episodes(dataset, group, notes)
-    students = dataset.episodes
+    students = complete_outcomes(dataset)
     if classes is None and group == "condition" and _assigned_by_class(students, facts, notes):
         classes = "cohort"
 
     pretest = students["pretest"]
-    whole = {
-        "training_minutes": students["training_minutes"].where(
-            students["finished"] | students["posttest"].notna()
-        ),
-        "reward": students["reward"].where(students["finished"] & (dataset.tutor.reward == "logged")),
-    }
-    measures = study_measures(students.assign(**whole), notes)
-    primary = {"nlg": "NLG", "learning_efficiency": "learning efficiency", "logged": "reward"}[
-        dataset.tutor.reward
-    ]
-    if outcome:
-        primary = pick(outcome, [*measures, "pretest"])
+    measures = study_measures(
+        students if dataset.tutor.reward == "logged" else students.drop(columns="reward"), notes
+    )
+    primary = REWARD_OUTCOMES[dataset.tutor.reward]
+    if options.outcome:
+        primary = pick(options.outcome, [*measures, "pretest"])
     elif measures and primary not in measures:
         notes.append(f"No student has a value for {primary}, the tutor's reward, so another outcome leads.")
         primary = next(iter(measures))
-    columns = {name: measure.values for name, measure in measures.items()} | {"pretest": baseline(pretest)}
+    columns = {name: measure.values for name, measure in measures.items()} | {
+        "pretest": mean_imputed(pretest)
+    }
     nothing_yet = pd.Series(np.nan, students.index, name=primary)
-    leading = measures.pop(primary, Measure(pretest if primary == "pretest" else nothing_yet))
-    if covariate:
-        leading = Measure(leading.values, columns[pick(covariate, list(columns))])
-    return Design(
+    leading = measures.pop(primary, Variable(pretest if primary == "pretest" else nothing_yet))
+    if options.covariate:
+        leading = Variable(leading.values, columns[pick(options.covariate, list(columns))])
+    return StudyData(
         name=facts.name,
         group=students[group],
         classes=students[pick(classes, list(LABELS))] if classes else None,
         outcomes=[leading, *measures.values()],
-        baselines=[Measure(pretest)] if pretest.notna().any() else [],
+        baselines=[Variable(pretest)] if pretest.notna().any() else [],
         assigned=facts.assigned,
         enrolled=facts.enrolled,
         notes=notes,
@@ -94,11 +87,13 @@ def read_study(
 
 
 def _first_episodes(dataset: Dataset, group: str, notes: list[str]) -> Dataset:
-    """A second pass through the tutor is neither a new student nor a fresh test of the condition."""
+    """Keep each student's first episode in a group, since later ones are not independent of it."""
     episodes = dataset.episodes
     placed = episodes[group].notna()
     if not placed.any():
-        raise InvalidInput(f"no student in the dataset has a {group}; export a study, or try --group cohort")
+        raise InvalidInput(
+            f"no student in the dataset has a {group}; export a study, or try {option('group', 'cohort')}"
+        )
     first = placed & ~episodes["student"].where(placed).duplicated()
     if outside := episodes["student"].nunique() - int(first.sum()):
         notes.append(f"Students with no {group}, who are left out: {outside:,}.")

@@ -1,13 +1,13 @@
-"""An analysis as a report."""
+"""Lays out the findings of an analysis as a report."""
 
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from preceptor_training.analysis.analysis import Analysis
-from preceptor_training.analysis.comparison import ALPHA, Comparison
-from preceptor_training.analysis.design import Design, Measure
+from preceptor_training.analysis.anova import ALPHA, Anova
+from preceptor_training.analysis.findings import Findings
+from preceptor_training.analysis.study_data import StudyData, Variable
 from preceptor_training.reports.plots import COLOURS, Plot, bar_plot, interval_plot, label
 from preceptor_training.reports.report import Report, Section, Table, cell, p_value
 
@@ -25,14 +25,13 @@ DEFINITIONS = (
 )
 
 
-def analysis_report(result: Analysis, design: Design) -> Report:
+def analysis_report(result: Findings, study: StudyData, brief: bool) -> Report:
+    """A brief report has no section for each secondary outcome."""
     comparisons = [result, *result.other_outcomes]
     sections = [
         Section("Deviations from the plan", result.deviations),
         Section("Cautions", result.notes),
-        Section(
-            f"Primary outcome: {result.outcome}", _outcome(result, design, design.outcomes[0], "primary")
-        ),
+        Section(f"Primary outcome: {result.outcome}", _outcome(result, study, study.outcomes[0], "primary")),
         Section("Baseline and attrition", _baseline(result)),
     ]
     if result.other_outcomes:
@@ -40,28 +39,21 @@ def analysis_report(result: Analysis, design: Design) -> Report:
             "The tests after the first are exploratory: they are not corrected for the number of outcomes."
         )
         means = Table("means", _means([*result.balance, *comparisons]), "Mean (SD).")
-        students = Table("students", design.students, "Each student's values, without ids.", listed=False)
+        students = Table("students", study.students, "Each student's values, without ids.", listed=False)
         sections.append(
             Section(
                 "All outcomes", [means, Table("tests", _tests(comparisons), tests), DEFINITIONS, students]
             )
         )
-    for number, (other, measure) in enumerate(
-        zip(result.other_outcomes, design.outcomes[1:], strict=True), 2
-    ):
+    secondary = [] if brief else zip(result.other_outcomes, study.outcomes[1:], strict=True)
+    for number, (other, measure) in enumerate(secondary, 2):
         title = other.outcome[0].upper() + other.outcome[1:]
-        sections.append(Section(title, _outcome(other, design, measure, f"outcome-{number}")))
-    sections.append(Section("What students were shown", _shown(design)))
-    return Report(f"Analysis of {result.name}", _lead(result), [s for s in sections if s.parts])
+        sections.append(Section(title, _outcome(other, study, measure, f"outcome-{number}")))
+    sections.append(Section("What students were shown", _shown(study)))
+    return Report(f"Analysis of {result.name}", headline(result), [s for s in sections if s.parts])
 
 
-def brief(report: Report, result: Analysis) -> Report:
-    """Without the details of each secondary outcome, for a terminal."""
-    others = {other.outcome.lower() for other in result.other_outcomes}
-    return Report(report.title, report.lead, [s for s in report.sections if s.title.lower() not in others])
-
-
-def _statement(result: Comparison) -> str:
+def _statement(result: Anova) -> str:
     if result.p is None or result.df is None:
         return f"There is no test of {result.outcome}: {result.untested}."
     adjusted = f", adjusted for {result.covariate}" if result.covariate else ""
@@ -78,7 +70,8 @@ def _p(p: float) -> str:
     return f"p = {p_value(p)}".replace("= <", "<")
 
 
-def _lead(result: Analysis) -> str:
+def headline(result: Findings) -> str:
+    """State the primary test and its clearest contrasts."""
     lines = [_statement(result)]
     clear = sorted((c for c in result.contrasts if c.p_holm < ALPHA), key=lambda contrast: contrast.p)
     if result.rests_on_equal_spreads:
@@ -96,16 +89,16 @@ def _lead(result: Analysis) -> str:
     return " ".join(lines)
 
 
-def _groups(result: Comparison) -> pd.DataFrame:
+def _groups(result: Anova) -> pd.DataFrame:
     table = pd.DataFrame([{"group": name, **vars(group)} for name, group in result.groups.items()])
     same = ["students"] if table["students"].equals(table["n"]) else []
     return table.drop(columns=same).dropna(axis=1, how="all")
 
 
-def _outcome(result: Comparison, design: Design, measure: Measure, name: str) -> Parts:
+def _outcome(result: Anova, study: StudyData, measure: Variable, name: str) -> Parts:
     parts: Parts = [
         _statement(result),
-        _spread_plot(result, design.frame(measure).dropna(), design.unit),
+        _spread_plot(result, study.frame(measure).dropna(), study.unit),
         Table(f"{name}-groups", _groups(result), "By group, with the 95% interval of the mean."),
     ]
     if result.contrasts:
@@ -125,7 +118,7 @@ def _outcome(result: Comparison, design: Design, measure: Measure, name: str) ->
     return parts
 
 
-def _tests(results: list[Comparison]) -> pd.DataFrame:
+def _tests(results: list[Anova]) -> pd.DataFrame:
     rows = [
         {"outcome": r.outcome, "covariate": r.covariate, "test": r.test, "statistic": r.f}
         | dict(zip(["df", "df_error"], r.df or (None, None), strict=True))
@@ -135,7 +128,7 @@ def _tests(results: list[Comparison]) -> pd.DataFrame:
     return pd.DataFrame(rows).astype(dict.fromkeys(list(rows[0])[3:], float))
 
 
-def _means(results: list[Comparison]) -> pd.DataFrame:
+def _means(results: list[Anova]) -> pd.DataFrame:
     rows = [
         {"group": name}
         | {r.outcome: f"{cell(r.groups[name].mean)} ({cell(r.groups[name].sd)})" for r in results}
@@ -144,7 +137,7 @@ def _means(results: list[Comparison]) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def _baseline(result: Analysis) -> Parts:
+def _baseline(result: Findings) -> Parts:
     parts: Parts = []
     for measure in result.balance:
         parts += [_statement(measure), Table("balance", _groups(measure), f"Baseline: {measure.outcome}.")]
@@ -153,22 +146,22 @@ def _baseline(result: Analysis) -> Parts:
     return [*parts, Table("attrition", flow, f"Students, from assignment to analysis.{test}")]
 
 
-def _shown(design: Design) -> Parts:
-    if design.actions is None:
+def _shown(study: StudyData) -> Parts:
+    if study.actions is None:
         return []
     fallbacks = "Decisions that left a choice. In a fallback, the tutor chose in place of the policy."
-    parts: Parts = [] if design.delivery is None else [Table("fallbacks", design.delivery, fallbacks)]
-    for level, rows in design.actions.groupby("level"):
+    parts: Parts = [] if study.delivery is None else [Table("fallbacks", study.delivery, fallbacks)]
+    for level, rows in study.actions.groupby("level"):
         counts = rows.pivot_table(index="group", columns="action", values="mean")
         parts.append(bar_plot(f"Actions at {level} level.", counts, "mean count per student"))
-    if len(design.actions):
+    if len(study.actions):
         parts.append(
-            Table("actions", design.actions, "How often a student who finished was given each action.")
+            Table("actions", study.actions, "How often a student who finished was given each action.")
         )
     return parts
 
 
-def _spread_plot(result: Comparison, students: pd.DataFrame, unit: str) -> Plot:
+def _spread_plot(result: Anova, students: pd.DataFrame, unit: str) -> Plot:
     units = students.groupby(["group", "unit"])["y"].mean().reset_index()
 
     def draw(axes: "Axes") -> None:
