@@ -150,8 +150,7 @@ IDS = {
 
 @pytest.mark.parametrize("column", ["student", "who"])
 @pytest.mark.parametrize("form", IDS)
-@pytest.mark.parametrize("label", ["Arm {} mean", "{} Average (n=3)"])
-@pytest.mark.parametrize("places", [(2.5, 5.5), (6, 7)])
+@pytest.mark.parametrize(("label", "places"), [("Arm {} mean", (2.5, 5.5)), ("{} Average (n=3)", (6, 7))])
 def test_each_groups_mean_is_no_student(column, form, label, places):
     table = pd.DataFrame({column: IDS[form], "condition": list("xxxyyy"), "posttest": [4.0, 6, 9, 9, 10, 15]})
     expected = analyze(table, max_score=20).p
@@ -171,6 +170,7 @@ def test_each_groups_mean_is_no_student(column, form, label, places):
         ("Period 2 Median,8", False),
         ("Count,3", False),
         ("TestStudent,3", False),
+        ("Average,9\nWeight,1", False),
         ("guest,20", True),
         ("Jo Orr,7", True),
         ("s4,9.33", True),

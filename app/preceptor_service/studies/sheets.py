@@ -101,7 +101,7 @@ def read_scores(
 
 
 def _student_column(table: Table, named: str | None) -> str:
-    """Find the column of the ids that the frontend sends. Canvas's Student holds names, beside several ids."""
+    """Find the column of the frontend's ids. Canvas's Student holds names, beside several ids."""
     if named:
         return table.find(named)
     usual = [column for column in map(table.get, STUDENT_COLUMNS) if column]

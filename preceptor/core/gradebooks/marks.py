@@ -27,21 +27,20 @@ def read_marks(table: Table, column: str, max_score: float | None, stated: bool 
     if not 0 < full < float("inf"):
         raise InvalidInput(f"{keyword} must be a number above 0, not {full:g}")
     table = without_ungraded(table, column)
-    scores = table.numbers(column, out_of=full)
+    scores, marks = table.numbers(column, out_of=full), positive_marks(table, column)
     fix = f"give the tests' full marks with {keyword}" if full == 1 else f"check {keyword}"
-    if stated:
-        fix = f"correct it, or for extra credit give the highest possible mark with {keyword}"
+    if stated or (full == 1 and look_like_fractions(marks, FEWEST_MARKS)):
+        fix = f"correct it, or for extra credit give the highest possible score with {keyword}"
     table.refuse(column, (scores < 0) | (scores > 1), f"is outside 0 to {full:g}; {fix}")
 
-    marks = positive_marks(table, column)
     # Whole marks agree with the table's own statement, however low they are.
     if full > 1 and look_like_fractions(marks, full) and not (stated and (marks % 1 == 0).all()):
-        how_many = "no score" if marks.max() <= 1 else "few scores"
-        fix = "change the table's full marks to 1" if stated else f"leave out {keyword} if every test does"
+        fix = "change the table's full marks to 1" if stated else f"leave out {keyword}, if no test has marks"
+        how_many, first = ("no score", "") if marks.max() <= 1 else ("few scores", "correct those and ")
         raise InvalidInput(
-            f"{table.source}, column {table.find(column)} has {how_many} "
-            f"above 1, so it seems to hold fractions and not marks out of {full:g}. If so, {fix}. Otherwise "
-            f"write it in percentages: 50% for a fraction of 0.5, or {100 / full:.4g}% for a mark of 1"
+            f"{table.source}, column {table.find(column)} has {how_many} above 1, so it seems to hold "
+            f"fractions and not marks out of {full:g}. For fractions, {first}{fix}. Or write the column in "
+            f"percentages: 50% for a fraction of 0.5, or {100 / full:.4g}% for a mark of 1"
         )
     return scores
 

@@ -70,11 +70,11 @@ def find_summaries(table: Table, labels: pd.Series, student: str | None, group: 
             may_be_key = unusual[row] and phrase[row]
             summary[row] = any(_is_statistic(numbers.iloc[row], numbers[own], may_be_key) for own in peers)
 
-    # "7A min" goes with "7A mean", and "Max" with the summaries above it or with "Min".
+    # "7A min" goes with "7A mean", "Max" with "Min", and "Weight" with the summaries above it.
     subject = labels.str.replace(rf"(?i)\s({STATISTIC}|{SHORT_SUMMARY})$", "", regex=True)
     subject = subject.where(subject != labels)
     summary |= subject.isin(subject[summary].dropna()).to_numpy()
-    foot = _foot(summary | short)
+    foot = _foot(summary | short | unusual)
     words = labels.str.lower().str.rstrip(".").where(foot)
     paired = words.isin(["max", "min"]).to_numpy() & ({"max", "min"} <= set(words))
     return summary | (foot & np.logical_or.accumulate((summary & foot) | paired))
@@ -93,7 +93,8 @@ def _unlike_the_ids(labels: pd.Series, worded: np.ndarray) -> np.ndarray:
     ids = ~worded & (labels != "").to_numpy()
     one_word, coded = matches(labels, r"\S*"), matches(labels, r"\S*[\d@]\S*")
     for usual, others in ((coded, labels != ""), (one_word, worded)):
-        if (ids & ~usual).sum() <= min(MOST_UNUSUAL, (ids & usual).sum()) and (ids & usual).any():
+        unlike = ids & ~usual
+        if unlike.sum() <= MOST_UNUSUAL and (unlike & ~_foot(~usual)).sum() < (ids & usual).sum():
             return ~usual & np.asarray(others)
     return np.zeros_like(ids)
 
