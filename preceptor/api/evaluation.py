@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from preceptor.core.bundle import Bundle
+from preceptor.api.policies import as_dataset, load_policy
 from preceptor_training.data.dataset import Dataset
-from preceptor_training.data.folder import read_dataset
 from preceptor_training.data.returning import Ids
 from preceptor_training.evaluation import evaluation
 from preceptor_training.evaluation.result import Evaluation as Evaluation
@@ -34,10 +33,8 @@ def evaluate(
         ids: Whether an id that training had too is the "same" student or a "different" one. With "auto",
             the call is refused where the data cannot tell.
     """
-    policy, baseline = _read(policy), None if against is None else _read(against)
-    dataset = read_dataset(Path(data)) if isinstance(data, str | Path) else data
-    return evaluation.evaluate(policy, dataset, baseline, alpha, ids)
-
-
-def _read(policy: PolicyLike | str | Path) -> PolicyLike:
-    return Bundle.read(Path(policy)) if isinstance(policy, str | Path) else policy
+    if isinstance(policy, str | Path):
+        policy = load_policy(policy)
+    if isinstance(against, str | Path):
+        against = load_policy(against)
+    return evaluation.evaluate(policy, as_dataset(data), against, alpha, ids)

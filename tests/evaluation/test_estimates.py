@@ -11,7 +11,7 @@ from preceptor.core.errors import InvalidInput
 from preceptor.core.tutor import Tutor
 from preceptor_training.data.checking import make_dataset
 from preceptor_training.evaluation.estimator import OffPolicyEstimator
-from preceptor_training.evaluation.importance_sampling import expansion, importance_sampling
+from preceptor_training.evaluation.importance_sampling import importance_sampling, ratio_expansion
 from preceptor_training.evaluation.intervals import Interval
 from preceptor_training.evaluation.sample_size import students_needed, study_students_needed
 from preceptor_training.evaluation.turns import TurnLog
@@ -85,7 +85,7 @@ def test_the_orders_add_up_to_the_whole_importance_weight(seed):
     policy = rng.random(log.logging.shape) * log.rows.allowed
     policy /= policy.sum(axis=1, keepdims=True)
     whole = pd.Series(log.ratios(policy)).groupby(log.rows.episode).prod()
-    assert 1 + log.by_episode(expansion(log, policy)).sum(axis=1) == pytest.approx(whole.to_numpy())
+    assert 1 + log.by_episode(ratio_expansion(log, policy)).sum(axis=1) == pytest.approx(whole.to_numpy())
 
 
 def test_intervals_cover_the_truth_without_being_needlessly_wide():

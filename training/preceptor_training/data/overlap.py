@@ -13,25 +13,25 @@ BEYOND_CHANCE = 3
 
 
 def seen_by(bundle: Bundle, dataset: Dataset) -> np.ndarray:
-    """A mask over the dataset's episodes, judged on the features that the bundle had."""
+    """Return a mask of the episodes that the bundle was trained on, going by the features that it had."""
     entry = bundle.entry(dataset.tutor.name)
     return seen_episodes(entry.episodes, dataset.decision_hashes(set(entry.definition.features)))
 
 
 def found_in(other: Dataset, dataset: Dataset) -> np.ndarray:
-    """A mask over the dataset's episodes: those of which `other` has the whole or the beginning."""
+    """Return a mask of the episodes of which `other` has the whole or the beginning."""
     theirs, ours = _comparable(other, dataset)
     return seen_episodes(list(map(content_hash, theirs)), ours)
 
 
 def without_copies(datasets: Sequence[Dataset]) -> list[Dataset]:
-    """Each episode once, in its longest form, and then from the fullest dataset: exports overlap."""
+    """Keep one copy of each episode, since exports overlap: the longest, or else the fullest dataset's."""
     kept = list(datasets)
     fullness = [(len(one.tutor.features), len(one), one.episodes["reward"].count()) for one in kept]
     for one, other in permutations(sorted(range(len(kept)), key=fullness.__getitem__), 2):
         own, theirs = _comparable(kept[one], kept[other])
         hashes, lengths = list(map(content_hash, own)), set(map(len, own))
-        again = np.flatnonzero(seen_episodes(hashes, theirs, cautious=False))
+        again = np.flatnonzero(seen_episodes(hashes, theirs, accept_complete=False))
         beginnings = {content_hash(theirs[episode][:length]) for episode in again for length in lengths}
         kept[one] = kept[one].select(np.array([text not in beginnings for text in hashes], dtype=bool))
     return kept
@@ -42,18 +42,18 @@ def _comparable(*datasets: Dataset) -> list[list[np.ndarray]]:
     return [dataset.decision_hashes(shared) for dataset in datasets]
 
 
-def seen_episodes(hashes: list[str], marks: list[np.ndarray], *, cautious: bool = True) -> np.ndarray:
-    """A mask over `marks`. An episode may have grown since training, so a hash may match its beginning.
+def seen_episodes(hashes: list[str], marks: list[np.ndarray], *, accept_complete: bool = True) -> np.ndarray:
+    """Return a mask of the episodes that match a hash. An episode may have grown, so its beginning counts.
 
     Strangers can match too: a student who left after one problem looks like half of any class. So the
-    matches of one length count if there are far more than chance gives, or, if `cautious`, when
+    matches of one length count if there are far more than chance gives, or, if `accept_complete`, when
     every hash is accounted for.
     """
     by_length: defaultdict[int, Counter[str]] = defaultdict(Counter)
     for text in hashes:
         count, _, content = text.partition("-")
         by_length[int(count)][content] += 1
-    matched, telling = np.zeros((2, len(marks)), dtype=bool)
+    matched, significant = np.zeros((2, len(marks)), dtype=bool)
     shortest_first = sorted(range(len(marks)), key=lambda episode: len(marks[episode]))
     for length, wanted in sorted(by_length.items(), reverse=True):
         starts = {e: digest(marks[e][:length]) for e in shortest_first if len(marks[e]) >= length}
@@ -65,5 +65,5 @@ def seen_episodes(hashes: list[str], marks: list[np.ndarray], *, cautious: bool 
                 wanted[content] -= 1
                 found.append(episode)
         matched[found] = True
-        telling[found] = len(found) > BEYOND_CHANCE * by_chance
-    return matched if cautious and matched.sum() == len(hashes) else telling
+        significant[found] = len(found) > BEYOND_CHANCE * by_chance
+    return matched if accept_complete and matched.sum() == len(hashes) else significant

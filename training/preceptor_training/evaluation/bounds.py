@@ -7,7 +7,7 @@ from preceptor_training.data.dataset import Dataset
 
 
 def reward_bounds(dataset: Dataset, scored: np.ndarray) -> tuple[float, float]:
-    """The range of one reward, times the number that an episode has. An end may be infinite."""
+    """Return the range of one reward, times the number that an episode has. An end may be infinite."""
     if dataset.tutor.reward == "nlg":
         return -1.0, 1.0
     if dataset.tutor.reward != "logged":
@@ -15,7 +15,7 @@ def reward_bounds(dataset: Dataset, scored: np.ndarray) -> tuple[float, float]:
     episode = dataset.decisions.episode
     rows = dataset.table[["student", "reward"]].assign(episode=episode)[scored[episode]].dropna()
     one_choice = np.bincount(episode, dataset.free).max() == 1
-    low, high = dataset.tutor.reward_range or _evident_range(rows, one_choice)
+    low, high = dataset.tutor.reward_range or _inferred_range(rows, one_choice)
     # Places that hold a zero in every episode, counted from its start or its end, are padding.
     grouped, paid = rows.groupby("episode"), rows["reward"] != 0
     most = max(min(grouped.cumcount(ascending=forward)[paid].nunique() for forward in (True, False)), 1)
@@ -23,11 +23,12 @@ def reward_bounds(dataset: Dataset, scored: np.ndarray) -> tuple[float, float]:
     return float(min(low * most, low * fewest)), float(max(high * most, high * fewest))
 
 
-def _evident_range(rows: pd.DataFrame, one_choice: bool) -> tuple[float, float]:
-    """The logged extremes, where they are limits: a policy that makes many choices may beat every student.
+def _inferred_range(rows: pd.DataFrame, one_choice: bool) -> tuple[float, float]:
+    """Infer the range of one reward, where the tutor declares none.
 
-    An extreme that students share is a floor or a ceiling. With one choice an episode, a value is a mean of
-    rewards like those logged. Failing both, rewards that all lie from 0 to 1 are taken to be on that scale.
+    A policy that makes many choices may beat every logged student. So a logged extreme is a limit only if
+    several students share it, or if an episode has one choice. Failing both, rewards that all lie from 0 to
+    1 are taken to be on that scale.
     """
     extremes = rows["reward"].min(), rows["reward"].max()
     scale = (0.0, 1.0) if extremes[0] >= 0 and extremes[1] <= 1 else (-np.inf, np.inf)

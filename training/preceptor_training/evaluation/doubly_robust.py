@@ -1,11 +1,16 @@
-"""A policy's gain over the logging policy, as a doubly robust sum with a term for each order of the ratios.
+"""The doubly robust estimate of a policy's gain over the logging policy, split by order of the ratios.
 
-With Q = V + A, the doubly robust estimate telescopes to
+With Q = V + A, the sequential doubly robust estimate (Jiang and Li, 2016) telescopes to
 
     gain = -sum_t A_t + sum_t (w_t - w_{t-1}) e_t,     e_t = sum_{k >= t} (r_k - A_k) - V_t,
 
-where w is the cumulative ratio.
+where w is the cumulative importance ratio and V is the baseline. The advantage A_t is theta times the turn's
+effect columns plus their successor advantages. Theta comes from g-estimation (Robins, 1994), which solves
 
+    E[z_t e_t] = 0,     z_t = (action indicator - logging probability) x_t,
+
+and so needs no Markov assumption. It has a normal prior whose scale is set by empirical Bayes, and it is
+cross-fitted by student (Chernozhukov et al., 2018).
 """
 
 from dataclasses import dataclass, replace
@@ -13,66 +18,61 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from preceptor_training.evaluation.importance_sampling import JOINT, PROBLEMS, expansion, monotony
-from preceptor_training.evaluation.outcome_models import FOLDS, OutcomeModel
+from preceptor_training.evaluation.importance_sampling import (
+    JOINT,
+    PROBLEMS,
+    ratio_expansion,
+    step_repetition,
+)
+from preceptor_training.evaluation.outcome_models import OutcomeModel
 from preceptor_training.evaluation.regressors import Regressors
 from preceptor_training.evaluation.successor_features import successor_advantages
+from preceptor_training.stats.cross_fitting import FOLDS
 
-# Candidates for the prior spread of an action's effect, in standard deviations over a whole episode.
-EFFECT_SIZES = 0.4 * 2.0 ** np.arange(0, 8, 0.5)
-PERIODS = 3  # of an episode, within each of which drift may cancel out
-SMALLEST_CHANCE = 0.01
+# Candidates for the prior standard deviation of an action's effect over an episode, in the outcome's own.
+PRIOR_SCALES = 0.4 * 2.0 ** np.arange(0, 8, 0.5)
+SMALLEST_PROBABILITY = 0.01
 
 
 class TargetPolicy:
-    """What a policy's probabilities imply, whichever outcome is measured."""
+    """The quantities that depend on the evaluated policy, but not on the outcome."""
 
-    def __init__(self, regressors: Regressors, choices: np.ndarray) -> None:
-        log = regressors.log
-        unusual, choices = _unusual_choices(regressors, choices), log.within_support(choices)
-        self.weights = expansion(log, choices)
-        self.monotony = monotony(log, choices)
-        self.surprises = np.hstack([regressors.agreement(choices, log.logging), regressors.surprises])
-        departures = np.hstack([regressors.agreement(choices, choices), regressors.departures(choices)])
+    def __init__(self, regressors: Regressors, target: np.ndarray) -> None:
+        log, own = regressors.log, regressors.turn_columns
+        # Each turn's choice less the mean of like turns', so that a constant policy has no drift.
+        choices = pd.DataFrame(target[log.opens_turn])
+        choices -= choices.groupby([log.position, *log.rows.allowed[log.opens_turn].T]).transform("mean")
 
-        own = 1 + regressors.turn_columns
-        amounts = np.hstack([self.surprises[:, :own] - departures[:, :own], unusual])
-        later = successor_advantages(regressors, choices, amounts)
-        departures[:, :own] += later[:, :own]
-        # By period and action: its share of the policy's choices in use, less its share of them on the log.
+        target = log.within_support(target)
+        self.weights = ratio_expansion(log, target)
+        self.repetition = step_repetition(log, target)
+        columns = regressors.effect_columns(target)
+        features = np.hstack([regressors.instruments[:, :own] - columns[:, :own], choices])
+        later = successor_advantages(regressors, target, features)
+        columns[:, :own] += later[:, :own]
+        self.advantage_columns = log.to_go(columns)
+        # For each action: its share of the policy's choices in use, less its share of them on the log.
         self.drift = -log.weights[log.episode] @ later[:, own:] / (log.horizon * log.weights.sum())
-        self.departures_to_go = log.to_go(departures)
-        # Its square is the variance that a row's ratio has by design, whichever action happened to be drawn.
-        self.divergence = (
-            log.reach(choices)[:, None] * (choices - log.logging) / np.sqrt(log.logging.clip(SMALLEST_CHANCE))
-        )
-
-
-def _unusual_choices(regressors: Regressors, choices: np.ndarray) -> np.ndarray:
-    """Each turn's choice less the mean of like turns', so a constant gives zero; in columns by period."""
-    log = regressors.log
-    wanted = pd.DataFrame(choices[log.leads])
-    alike = wanted.groupby([log.position, *log.rows.allowed[log.leads].T])
-    unusual = (wanted - alike.transform("mean")).to_numpy()
-    period = PERIODS * regressors.stage // regressors.stages.shape[1]
-    return np.hstack([unusual * (period == each)[:, None] for each in range(PERIODS)])
+        # A row's squares add up to the chi-squared divergence from the logging policy: its ratio's variance.
+        scale = log.parent_ratios(target)[:, None] / np.sqrt(log.logging.clip(SMALLEST_PROBABILITY))
+        self.divergence = scale * (target - log.logging)
 
 
 @dataclass(frozen=True)
 class GainTerms:
-    """Everything is linear in the policy's value, so the paired difference of two policies is `a - b`."""
+    """The terms of a gain and their errors. All are linear, so two policies' paired difference is `a - b`."""
 
     estimates: np.ndarray  # [terms]
-    influence: np.ndarray  # [episodes, terms]: each episode's part in the sampling error, refitting included
-    shrinkage: np.ndarray  # [coefficients, terms]: the error left by the prior, per standard normal draw
-    spread: np.ndarray  # [turns, terms]: each turn's weight times the typical residual
-    divergence: np.ndarray  # [rows, actions]: the same for first-order weights, before the action is drawn
-    stakes: np.ndarray  # [turns, actions]: its norm is the gain that effects of the usual size could make
-    monotony: float
+    influence: np.ndarray  # [episodes, terms]: the influence function, which includes refitting theta
+    posterior: np.ndarray  # [coefficients, terms]: the error left by the prior, per standard normal draw
+    turn_noise: np.ndarray  # [turns, terms]: each turn's weight times the typical residual
+    design_noise: np.ndarray  # [rows, actions]: the same for first-order weights, before the action is drawn
+    prior_gain: np.ndarray  # [turns, actions]: its norm is the gain that effects of the usual size could make
+    repetition: float
 
-    def foreseen(self, growth: float) -> "GainTerms":
-        """The errors of a log that many times larger, in which no joint effect shows."""
-        errors = ("influence", "shrinkage", "spread", "divergence")
+    def projected(self, growth: float) -> "GainTerms":
+        """Return the terms of a log that many times larger, in which no joint effect shows."""
+        errors = ("influence", "posterior", "turn_noise", "design_noise")
         estimates = self.estimates.copy()
         estimates[JOINT] = 0
         return replace(self, estimates=estimates, **{name: vars(self)[name] / growth**0.5 for name in errors})
@@ -81,58 +81,65 @@ class GainTerms:
         return GainTerms(**{name: values - vars(other)[name] for name, values in vars(self).items()})
 
 
-def gain_terms(regressors: Regressors, outcome: OutcomeModel, target: TargetPolicy) -> GainTerms:
+def gain_terms(regressors: Regressors, outcome: OutcomeModel, policy: TargetPolicy) -> GainTerms:
+    """Fit theta, and return the terms in standard deviations of the outcome."""
     log = regressors.log
     weights, turn_weights = outcome.weights[:, None], outcome.weights[log.episode, None]
-    departures = outcome.unexplained(target.departures_to_go)
-    noise = turn_weights * np.sqrt(outcome.by_stage(outcome.residuals[:, None] ** 2))
-    instruments = target.surprises * turn_weights
+    columns, totals = outcome.residualise(policy.advantage_columns), policy.advantage_columns[log.first_turns]
+    instruments = regressors.instruments * turn_weights
 
+    # The moment conditions read `jacobian @ theta = moment`, up to noise of this covariance.
     fold = outcome.fold[log.episode]
     held = [np.flatnonzero(fold == number) for number in range(FOLDS)]
-    slopes = np.array([instruments[rows].T @ departures[rows] for rows in held])
+    jacobians = np.array([instruments[rows].T @ columns[rows] for rows in held])
     moments = np.array([instruments[rows].T @ outcome.residuals[rows] for rows in held])
-    scatter = target.surprises * noise
-    scatter = scatter.T @ scatter
-    scatter += (1e-9 * scatter.trace() + 1e-30) * np.eye(len(scatter))
-    slope, moment = slopes.sum(axis=0), moments.sum(axis=0)
-    # How far each term falls as the coefficients rise: zero wherever the ratios alone settle the matter.
-    totals = target.departures_to_go[log.first_turns]
-    leverage = departures.T @ (target.weights * turn_weights)
-    leverage[:, PROBLEMS] += outcome.weights @ totals
+    jacobian, moment = jacobians.sum(axis=0), moments.sum(axis=0)
+    noise = instruments * np.sqrt(outcome.stage_means(outcome.residuals[:, None] ** 2))
+    covariance = noise.T @ noise
+    covariance += (1e-9 * covariance.trace() + 1e-30) * np.eye(len(covariance))
 
-    prior = _likeliest_prior(slope, moment, scatter, EFFECT_SIZES / log.horizon)
-    solvers = np.array([_solver(slope - own, scatter * (1 - 1 / FOLDS), prior) for own in slopes])
-    crossed = np.einsum("fcm,fm->fc", solvers, moment - moments)
-    residuals = outcome.residuals - np.einsum("tc,tc->t", departures, crossed[fold])
-    scores = log.by_episode(target.weights * residuals[:, None])
-    scores[:, PROBLEMS] -= np.einsum("ec,ec->e", totals, crossed[outcome.fold])
+    prior = _empirical_bayes_scale(jacobian, moment, covariance, PRIOR_SCALES / log.horizon)
+    fitting_share = 1 - 1 / FOLDS
+    maps = np.array([_posterior_map(jacobian - own, fitting_share * covariance, prior) for own in jacobians])
+    theta = np.einsum("fcm,fm->fc", maps, moment - moments)
+    residuals = outcome.residuals - np.einsum("tc,tc->t", columns, theta[fold])
+    scores = log.by_episode(policy.weights * residuals[:, None])
+    scores[:, PROBLEMS] -= np.einsum("ec,ec->e", totals, theta[outcome.fold])
     estimates = outcome.weights @ scores
 
-    gain = solvers.mean(axis=0) * (1 - 1 / FOLDS)  # a student is in every fit but one
-    pulls = log.by_episode(instruments * residuals[:, None])
-    pulls -= weights * pulls.sum(axis=0)
-    influence = weights * (scores - estimates) - pulls @ (gain.T @ leverage)
-    shrinkage = prior * (leverage - slope.T @ gain.T @ leverage)
-    noise = turn_weights * np.sqrt(outcome.by_stage(residuals[:, None] ** 2))
-    spread, divergence = target.weights * noise, target.divergence * noise[log.turn]
+    # The delta method. Each term's gradient in theta is zero wherever the ratios alone settle the matter.
+    gradient = columns.T @ (policy.weights * turn_weights)
+    gradient[:, PROBLEMS] += outcome.weights @ totals
+    sensitivity = fitting_share * maps.mean(axis=0).T @ gradient  # of each term to each moment
+    own_moments = log.by_episode(instruments * residuals[:, None])
+    own_moments -= weights * own_moments.sum(axis=0)
+    noise = turn_weights * np.sqrt(outcome.stage_means(residuals[:, None] ** 2))
     shares = log.weights[log.episode, None] / log.weights.sum()
-    stakes = target.divergence[log.leads] * prior * np.sqrt(log.horizon * shares)
-    return GainTerms(estimates, influence, shrinkage, spread, divergence, stakes, target.monotony)
+    return GainTerms(
+        estimates=estimates,
+        influence=weights * (scores - estimates) - own_moments @ sensitivity,
+        posterior=prior * (gradient - jacobian.T @ sensitivity),
+        turn_noise=policy.weights * noise,
+        design_noise=policy.divergence * noise[log.turn],
+        prior_gain=policy.divergence[log.opens_turn] * prior * np.sqrt(log.horizon * shares),
+        repetition=policy.repetition,
+    )
 
 
-def _solver(slope: np.ndarray, scatter: np.ndarray, prior: float) -> np.ndarray:
-    """The matrix that turns the moments into the coefficients' posterior mean."""
-    covariance = prior**2 * slope @ slope.T + scatter
-    covariance += 1e-12 * covariance.trace() * np.eye(len(slope))  # inputs may repeat, and noise may be nil
-    return prior**2 * np.linalg.solve(covariance, slope).T
+def _posterior_map(jacobian: np.ndarray, covariance: np.ndarray, prior: float) -> np.ndarray:
+    """Return the matrix that turns the moments into theta's posterior mean."""
+    marginal = prior**2 * jacobian @ jacobian.T + covariance
+    marginal += 1e-12 * marginal.trace() * np.eye(len(jacobian))  # columns may repeat, and noise may be nil
+    return prior**2 * np.linalg.solve(marginal, jacobian).T
 
 
-def _likeliest_prior(slope: np.ndarray, moment: np.ndarray, scatter: np.ndarray, sizes: np.ndarray) -> float:
-    """The size that best explains the moments, which are normal with covariance size^2 S S' + scatter."""
-    whiten = np.linalg.inv(np.linalg.cholesky(scatter))
-    axes, singular, _ = np.linalg.svd(whiten @ slope)
-    variances = 1 + (sizes[:, None] * singular) ** 2
+def _empirical_bayes_scale(
+    jacobian: np.ndarray, moment: np.ndarray, covariance: np.ndarray, scales: np.ndarray
+) -> float:
+    """Choose a scale by the marginal likelihood, moment ~ N(0, scale^2 J J' + covariance)."""
+    whiten = np.linalg.inv(np.linalg.cholesky(covariance))
+    axes, singular, _ = np.linalg.svd(whiten @ jacobian)
+    variances = 1 + (scales[:, None] * singular) ** 2
     deviance = (np.log(variances) + (axes.T @ whiten @ moment) ** 2 / variances).sum(axis=1)
-    # The smallest that is about as likely as the best: a larger one only adds noise.
-    return float(sizes[np.argmax(deviance < deviance.min() + 2)])
+    # Take the smallest that is about as likely as the best, since a larger one only adds noise.
+    return float(scales[np.argmax(deviance < deviance.min() + 2)])

@@ -31,8 +31,6 @@ def evaluate(
     ids: Ids = "auto",
 ) -> Evaluation:
     """Compare `policy` with `against`, or else with the logging policy, on students whom neither saw."""
-    if not isinstance(dataset, Dataset):
-        raise InvalidInput(f"the data must be a Dataset, not a {type(dataset).__name__}; see from_frame")
     if not 0 < alpha < 1:
         raise InvalidInput(f"{option('alpha')} must lie between 0 and 1, not {alpha:g}")
     if ids not in get_args(Ids):

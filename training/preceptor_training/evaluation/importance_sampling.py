@@ -1,4 +1,11 @@
-"""Importance ratios: whole, as a check, and split by how many decisions act together."""
+"""Importance ratios, rho = target probability / logging probability, and what is built from them.
+
+The cumulative ratio is prod_t (1 + x (rho_t - 1)) at x = 1. As a polynomial in x, its power j holds the
+effects that need j decisions to differ from the logging policy's at once. The estimate uses that expansion.
+As a check, the whole ratios give weighted per-decision importance sampling (Precup, Sutton and Singh, 2000):
+
+    value = sum_t (sum_i w_it r_it) / (sum_i w_it).
+"""
 
 from typing import NamedTuple
 
@@ -10,22 +17,18 @@ from preceptor_training.evaluation.outcome_models import OutcomeModel
 from preceptor_training.evaluation.turns import TurnLog
 
 ORDERS = 8
-RUN = 3  # steps
+RUN = 3  # the earlier steps that a step is compared with
 FEWEST_EFFECTIVE = 30  # students, for importance sampling to serve as a check
 DISAGREEMENT = 2.5  # standard errors, taking the two as independent; in fact they mostly err together
-PROBLEMS, STEPS, JOINT = 0, 1, slice(2, None)  # the columns of `expansion`
+PROBLEMS, STEPS, JOINT = 0, 1, slice(2, None)  # the columns of `ratio_expansion`
 
 
-def expansion(log: TurnLog, choices: np.ndarray) -> np.ndarray:
-    """Each turn's change in the cumulative ratio, split by order; the first order also by level.
-
-    The product of (1 + x (ratio - 1)) is a polynomial in x, and at x = 1 it is the cumulative ratio.
-    Its power j holds the effects that need j decisions to differ from the logging policy's at once.
-    """
-    ratios = log.ratios(choices)
-    steps = ~log.leads
+def ratio_expansion(log: TurnLog, target: np.ndarray) -> np.ndarray:
+    """Return each turn's change in the cumulative ratio, split by order, and the first order by level."""
+    ratios = log.ratios(target)
+    steps = ~log.opens_turn
     _, within = _products(log.turn[steps], (ratios[steps] - 1)[:, None], len(log.episode))
-    lead = ratios[log.leads]
+    lead = ratios[log.opens_turn]
     turns = lead[:, None] * within[:, 1:]
     of_steps = turns[:, 0].copy()
     turns[:, 0] += lead - 1
@@ -34,7 +37,7 @@ def expansion(log: TurnLog, choices: np.ndarray) -> np.ndarray:
 
 
 def _products(group: np.ndarray, factors: np.ndarray, groups: int) -> tuple[np.ndarray, np.ndarray]:
-    """Multiply each group's polynomials 1 + factors . (x, x^2, ...): each one's change, and the products."""
+    """Multiply each group's polynomials 1 + factors . (x, x^2, ...). Return the changes and the products."""
     products = np.zeros((groups, ORDERS + 1))
     products[:, 0] = 1
     changes = np.zeros((len(group), ORDERS + 1))
@@ -47,37 +50,39 @@ def _products(group: np.ndarray, factors: np.ndarray, groups: int) -> tuple[np.n
     return changes, products
 
 
-def monotony(log: TurnLog, choices: np.ndarray) -> float:
-    """Up to 1 if the policy keeps to one action for the steps of a problem, and near 0 if it varies at all.
+def step_repetition(log: TurnLog, target: np.ndarray) -> float:
+    """Return up to 1 if the policy keeps to one action for a problem's steps, and near 0 if it varies.
 
     Histories are weighted by their ratios, since a rule that looks varied on a log may get stuck in use.
     """
-    ratios, reach = log.ratios(choices), log.reach(choices)
-    rows = np.flatnonzero(~log.leads & log.dataset.free)
+    ratios, parent = log.ratios(target), log.parent_ratios(target)
+    rows = np.flatnonzero(~log.opens_turn & log.dataset.free)
     later = RUN + np.flatnonzero(log.turn[rows[RUN:]] == log.turn[rows[:-RUN]])
     now, earlier = rows[later], rows[later - np.arange(1, RUN + 1)[:, None]]
-    weights = reach[now] * ratios[earlier].prod(axis=0)
-    surprises = np.eye(choices.shape[1])[log.rows.action[earlier]] - log.logging[earlier]
-    repeats = ((choices - log.logging)[now] * surprises.mean(axis=0)).sum(axis=1)
+    weights = parent[now] * ratios[earlier].prod(axis=0)
+    centred = np.eye(target.shape[1])[log.rows.action[earlier]] - log.logging[earlier]
+    repeats = ((target - log.logging)[now] * centred.mean(axis=0)).sum(axis=1)
     repeats /= 1 - 1 / log.rows.allowed[now].sum(axis=1)  # as a constant policy would on a random log
-    share_of_turns = reach[rows[np.unique(log.turn[rows], return_index=True)[1]]].sum() / len(log.episode)
+    share_of_turns = parent[rows[np.unique(log.turn[rows], return_index=True)[1]]].sum() / len(log.episode)
     return float(share_of_turns * np.clip(weights @ repeats / max(weights.sum(), 1), 0, 1) ** 4)
 
 
 class WeightedEstimate(NamedTuple):
+    """A policy's value by weighted importance sampling."""
+
     value: float | None  # None where the policy would have produced no logged episode
     effective_students: float
     weights: np.ndarray  # of each student; they sum to one
     influence: np.ndarray  # each student's part in the value's sampling error
 
 
-def importance_sampling(log: TurnLog, outcome: OutcomeModel, choices: np.ndarray) -> WeightedEstimate:
-    """Weighted per-decision importance sampling. An episode that has ended keeps its last weight."""
+def importance_sampling(log: TurnLog, outcome: OutcomeModel, target: np.ndarray) -> WeightedEstimate:
+    """Estimate the policy's value without a model. An episode that has ended keeps its last weight."""
     with np.errstate(divide="ignore"):
-        turns = log.by_turn(np.log(log.ratios(choices)))
+        turns = log.by_turn(np.log(log.ratios(target)))
         logs = np.log(outcome.weights)
     value, influence = 0.0, np.zeros(len(logs))
-    for rows in log.positions:
+    for rows in log.turns_by_position:
         logs[log.episode[rows]] += turns[rows]
         if np.isneginf(logs.max()):
             return WeightedEstimate(None, 0.0, *np.zeros((2, log.student.max() + 1)))
@@ -94,7 +99,7 @@ def importance_sampling(log: TurnLog, outcome: OutcomeModel, choices: np.ndarray
 def disagrees(
     ours: WeightedEstimate, theirs: WeightedEstimate, unit: float, gain: float, error: float
 ) -> bool:
-    """Whether importance sampling has enough students to check an estimated gain, and rules it out."""
+    """Say whether importance sampling has enough students to check an estimated gain, and rules it out."""
     effective = min(ours.effective_students, theirs.effective_students)
     if ours.value is None or theirs.value is None or effective < FEWEST_EFFECTIVE:
         return False

@@ -1,6 +1,14 @@
-"""From terms to one estimate and its interval. What the log cannot measure widens the interval."""
+"""Combines the doubly robust terms into one estimate and its interval.
 
-from dataclasses import replace
+The first-order terms are always kept. A joint term, with a prior variance p and a sampling variance v, is
+kept with the weight k = p / (p + v). What is dropped of it widens the interval:
+
+    half-width^2 = t^2 sampling variance + z^2 (theta's posterior variance + sum (1 - k)^2 p),
+
+where t has Satterthwaite's degrees of freedom. Sizes are in standard deviations of the outcome.
+docs/benchmarks/evaluation.md shows what each allowance is for.
+"""
+
 from typing import NamedTuple
 
 import numpy as np
@@ -11,15 +19,14 @@ from preceptor_training.evaluation.doubly_robust import GainTerms
 from preceptor_training.evaluation.importance_sampling import JOINT, ORDERS, PROBLEMS, STEPS
 from preceptor_training.evaluation.turns import TurnLog
 
-# The prior spread of what pairs of decisions add beyond the model, as a share of the first-order gain,
-# and its decay with each further order. Sizes are in standard deviations of the outcome.
-JOINT_SHARE, JOINT_DECAY, SMALLEST_GAIN = 0.1, 0.5, 0.6
-MONOTONY_PRIOR = 0.2  # the same for a policy that keeps to one kind of step
-DRIFT_PRIOR, HARMLESS_DRIFT = 1.4, 0.1  # and for each share of its choices that would be others in use
-CLEAR = 3  # standard errors, beyond which a joint term overrules its prior
-AFFORDABLE = 0.12  # a joint term whose standard error is well below this is kept whole
-HOPELESS = 0.25  # a standard error beyond which a joint term is too wild for that
-DIMINISHING = 0.5  # of the model's own uncertainty: what a log cannot show is more often a loss than a gain
+# The prior standard deviation of the second-order term has three parts, and halves with each further order.
+JOINT_PRIOR = 0.1  # as a share of the first-order gain
+REPETITION_PRIOR = 0.2  # for a policy that keeps to one kind of step
+DRIFT_PRIOR, HARMLESS_DRIFT = 1.4, 0.1  # for each share of its choices that would be others in use
+PRIOR_DECAY = 0.5 ** np.arange(ORDERS - 1)
+SIGNIFICANT = 3  # standard errors, beyond which a joint term overrules its prior
+NOISIEST = 0.25  # the standard error beyond which a joint term is too heavy-tailed for that
+DOWNSIDE = 0.5  # of the posterior error: returns diminish, so what a log cannot show is more often a loss
 STEP_PRIOR = 0.3
 RESOLUTION = 1e-3  # so that rounding in logged probabilities is never taken for a difference
 
@@ -28,6 +35,10 @@ class Interval(NamedTuple):
     estimate: float
     low: float
     high: float
+
+    @property
+    def width(self) -> float:
+        return self.high - self.low
 
     def times(self, unit: float) -> "Interval":
         return Interval(*(float(unit * number) for number in self))
@@ -39,51 +50,47 @@ class Interval(NamedTuple):
         return Interval(self.estimate, self.low - margin, self.high + margin)
 
     def error(self, alpha: float) -> float:
-        """The standard error of a normal interval of this width."""
-        return float((self.high - self.low) / 2 / stats.norm.isf(alpha / 2))
+        """Return the standard error of a normal interval of this width."""
+        return float(self.width / 2 / stats.norm.isf(alpha / 2))
 
     def within(self, lowest: float, highest: float) -> "Interval":
         return Interval(*(float(np.clip(number, lowest, highest)) for number in self))
 
 
 def interval(terms: GainTerms, log: TurnLog, alpha: float, drift: float) -> Interval:
+    """Return the gain with its interval of level 1 - alpha, with students as the unit."""
     influence = np.column_stack([np.bincount(log.student, column) for column in terms.influence.T])
-    outlying = _outlying(influence, terms.spread, log)
-    terms, influence = replace(terms, estimates=terms.estimates - outlying.sum(axis=0)), influence - outlying
-    errors = np.maximum((influence**2).sum(axis=0), (terms.spread**2).sum(axis=0))
+    outlying = _outlying(influence, terms.turn_noise, log)
+    estimates, influence = terms.estimates - outlying.sum(axis=0), influence - outlying
+    variances = np.maximum((influence**2).sum(axis=0), (terms.turn_noise**2).sum(axis=0))
 
-    first = terms.estimates[PROBLEMS] + _calmed(terms.estimates[STEPS], errors[STEPS])
-    size = np.hypot(first, np.linalg.norm(terms.stakes).clip(SMALLEST_GAIN))
-    decay = JOINT_DECAY ** np.arange(ORDERS - 1)
-    priors = (np.hypot(JOINT_SHARE * size, MONOTONY_PRIOR * terms.monotony) * decay) ** 2
-    excess = np.maximum(terms.estimates[JOINT] ** 2 - CLEAR**2 * errors[JOINT], 0)
-    priors += excess * (np.maximum.accumulate(errors[JOINT]) < HOPELESS**2)
-    kept = np.ones(len(errors))
-    affordable = 1 / (1 + (np.maximum.accumulate(errors[JOINT]) / AFFORDABLE**2) ** 3)
-    kept[JOINT] = np.maximum(priors / (priors + errors[JOINT]), affordable)
+    steps = _shrunk(estimates[STEPS], variances[STEPS])
+    size = np.hypot(estimates[PROBLEMS] + steps, np.linalg.norm(terms.prior_gain))
+    priors = (np.hypot(JOINT_PRIOR * size, REPETITION_PRIOR * terms.repetition) * PRIOR_DECAY) ** 2
+    excess = np.maximum(estimates[JOINT] ** 2 - SIGNIFICANT**2 * variances[JOINT], 0)
+    priors += excess * (np.maximum.accumulate(variances[JOINT]) < NOISIEST**2)
+    kept = np.ones(len(estimates))
+    kept[JOINT] = priors / np.maximum(priors + variances[JOINT], 1e-300)
 
     parts = influence @ kept
-    measured = parts @ parts
-    # A rare action that happened to go well every time leaves no trace in the parts; the design knows of it.
-    sampling = max(measured, (terms.divergence**2).sum())
-    priors += (DRIFT_PRIOR * max(drift - HARMLESS_DRIFT, 0) * decay) ** 2
-    modelled = np.linalg.norm(terms.shrinkage @ kept)
-    unmeasured = modelled**2 + (1 - kept[JOINT]) ** 2 @ priors
-    # Satterthwaite's degrees of freedom: few where a few students carry the estimate.
-    freedom = min(2 * measured**2 / max((parts**4).sum(), 1e-300), len(parts) - 1)
-    reach = np.sqrt(
+    # A rare action that happened to go well every time leaves no trace in the influence, but the design's
+    # variance still allows for it.
+    sampling = max(parts @ parts, (terms.design_noise**2).sum())
+    freedom = min(2 * (parts @ parts) ** 2 / max((parts**4).sum(), 1e-300), len(parts) - 1)
+    priors += (DRIFT_PRIOR * max(drift - HARMLESS_DRIFT, 0) * PRIOR_DECAY) ** 2
+    posterior = np.linalg.norm(terms.posterior @ kept)
+    half_width = np.sqrt(
         stats.t.isf(alpha / 2, max(freedom, 2)) ** 2 * sampling
-        + stats.norm.isf(alpha / 2) ** 2 * unmeasured
+        + stats.norm.isf(alpha / 2) ** 2 * (posterior**2 + (1 - kept[JOINT]) ** 2 @ priors)
         + RESOLUTION**2
     )
-    centre = kept @ terms.estimates
-    estimate = centre - terms.estimates[STEPS] + _calmed(terms.estimates[STEPS], errors[STEPS])
-    low, high = centre - reach - DIMINISHING * modelled, centre + reach
-    return Interval(np.clip(estimate, low, high), low, high)
+    centre = kept @ estimates
+    low, high = centre - half_width - DOWNSIDE * posterior, centre + half_width
+    return Interval(np.clip(centre - estimates[STEPS] + steps, low, high), low, high)
 
 
-def _outlying(influence: np.ndarray, spread: np.ndarray, log: TurnLog) -> np.ndarray:
-    """The part of each student's influence that is beyond both their classmates' and a rare action's.
+def _outlying(influence: np.ndarray, turn_noise: np.ndarray, log: TurnLog) -> np.ndarray:
+    """Return the part of each student's influence that is beyond both their classmates' and a rare action's.
 
     Whatever a student sends reaches the estimate as their influence. But the few who drew a rare action
     rightly have a large one, and clipping theirs would narrow the interval.
@@ -91,13 +98,16 @@ def _outlying(influence: np.ndarray, spread: np.ndarray, log: TurnLog) -> np.nda
     first_order = influence[:, PROBLEMS] + influence[:, STEPS]
     usual = np.abs(winsorise(first_order, np.arange(len(first_order))))
     rarest = np.zeros(len(first_order))
-    np.maximum.at(rarest, log.student[log.episode], np.abs(spread[:, PROBLEMS] + spread[:, STEPS]))
-    limit = np.maximum(usual, CLEAR * np.sort(rarest)[-2])  # not the largest, which one student could set
+    np.maximum.at(rarest, log.student[log.episode], np.abs(turn_noise[:, PROBLEMS] + turn_noise[:, STEPS]))
+    limit = np.maximum(usual, SIGNIFICANT * np.sort(rarest)[-2])  # one student could set the largest
     size = np.abs(first_order)
     return influence * np.divide(size - limit, size, out=np.zeros_like(size), where=size > limit)[:, None]
 
 
-def _calmed(steps: float, variance: float) -> float:
-    """Hundreds of steps share one noisy reward, so their term is shrunk, by at most 1.5 standard errors."""
+def _shrunk(steps: float, variance: float) -> float:
+    """Shrink the steps' term, since hundreds of steps share one noisy reward.
+
+    It moves by at most 1.5 standard errors, as in the limited translation rule of Efron and Morris (1971).
+    """
     limit = 1.5 * np.sqrt(variance)
     return steps - np.clip(steps * variance / (variance + STEP_PRIOR**2), -limit, limit)

@@ -1,4 +1,8 @@
-"""What is measured: the reward, and where students leave, who finishes and the reward at its gloomiest."""
+"""The outcomes that an evaluation estimates, each with a state-value baseline V.
+
+V is a cross-fitted ridge regression of the reward to go. Drop-out is handled by inverse probability of
+censoring weights, and checked by imputing a low reward for every student who left.
+"""
 
 from typing import NamedTuple
 
@@ -6,78 +10,61 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from preceptor_training.evaluation.regressors import Regressors
-from preceptor_training.evaluation.turns import TurnLog
+from preceptor_training.stats.cross_fitting import student_folds
+from preceptor_training.stats.ridge import CrossFittedRidge
 
-FOLDS = 5
 PENALTIES = np.logspace(-1, 3, 5)  # in students
-LEAST_CHANCE_OF_FINISHING = 0.1
-LEAVERS_QUANTILE = 0.05
+LEAST_CHANCE_OF_FINISHING = 0.1  # as a share of the completion rate
+PESSIMISTIC_QUANTILE = 0.05
 
 
 class OutcomeModel:
-    """Rewards by turn, in standard deviations of an episode's total, with a cross-fitted ridge baseline."""
+    """One outcome's rewards by turn, with their residuals from the baseline in standard deviations."""
 
     def __init__(
         self, regressors: Regressors, rewards: np.ndarray, weights: np.ndarray, bounds: tuple[float, float]
     ) -> None:
-        log = regressors.log
-        self.weights = weights / weights.sum()  # of each episode
+        log, self._regressors = regressors.log, regressors
+        self.rewards, self.weights = rewards, weights / weights.sum()  # of each turn, and of each episode
         totals = log.by_episode(rewards)
         self.mean = float(self.weights @ totals)
         self.lowest, self.highest = min(bounds[0], self.mean), max(bounds[1], self.mean)  # of any value
-        spread = float(np.sqrt(self.weights @ (totals - self.mean) ** 2))
-        self.sd = spread
-        self.unit = spread if spread > 1e-9 * abs(self.mean) else abs(self.mean) or 1.0
-        self.rewards = rewards
+        self.sd = float(np.sqrt(self.weights @ (totals - self.mean) ** 2))
+        self.unit = self.sd if self.sd > 1e-9 * abs(self.mean) else abs(self.mean) or 1.0
 
-        # Folds are dealt among those who count, so that none is left empty by drop-out.
+        # The folds are stratified, so that drop-out leaves none of them empty.
         counted = np.bincount(log.student, weights) > 0
-        dealt = np.lexsort([np.random.default_rng(0).permutation(len(counted)), ~counted])
-        self.fold = (np.argsort(dealt) % FOLDS)[log.student]
-        self._held = [np.flatnonzero(self.fold[log.episode] == fold) for fold in range(FOLDS)]
-        self._turn_weights = self.weights[log.episode, None] * counted.sum() / log.horizon
-        self._stages, self._stage = regressors.stages, regressors.stage
+        self.fold = student_folds(log.student, strata=~counted)  # of each episode
+        self._turn_weights = self.weights[log.episode] * counted.sum() / log.horizon
         to_go = log.to_go(rewards[:, None] / self.unit)
         so_far = totals[log.episode, None] / self.unit - to_go
-        parts = regressors.stages, regressors.detail, so_far - self.by_stage(so_far)
-        self._inputs = [np.hstack([part[held] for part in parts]) for held in self._held]
-        rooted = (
-            x * np.sqrt(self._turn_weights[held]) for x, held in zip(self._inputs, self._held, strict=True)
-        )
-        grams = np.array([x.T @ x for x in rooted])
-        penalised = np.diag(np.arange(grams.shape[1]) >= regressors.stages.shape[1])
-        others = grams.sum(axis=0) - grams + 1e-6 * np.eye(grams.shape[1])
+        inputs = np.hstack([regressors.stages, regressors.baseline, so_far - self.stage_means(so_far)])
+        penalised = np.arange(inputs.shape[1]) >= regressors.stages.shape[1]
+        self._baseline = CrossFittedRidge(inputs, self.fold[log.episode], self._turn_weights, penalised)
+        self._baseline.tune(to_go - self.stage_means(to_go), PENALTIES)
+        self.residuals = self.residualise(to_go)[:, 0]
 
-        errors = []
-        for penalty in PENALTIES:
-            self._normal = others + penalty * penalised
-            errors.append((self._turn_weights * self.unexplained(to_go) ** 2).sum())
-        self._normal = others + PENALTIES[np.argmin(errors)] * penalised
-        self.residuals = self.unexplained(to_go)[:, 0]
+    def residualise(self, values: np.ndarray) -> np.ndarray:
+        """Subtract from each column its out-of-fold prediction from the turn's state."""
+        values = values - self.stage_means(values)
+        return values - self._baseline.predict(values)
 
-    def unexplained(self, values: np.ndarray) -> np.ndarray:
-        """Each column less its prediction from the turn's state, by a model that never saw the student."""
-        values = values - self.by_stage(values)
-        folds = list(zip(self._inputs, self._held, strict=True))
-        moments = np.array([x.T @ (self._turn_weights[held] * values[held]) for x, held in folds])
-        slopes = np.linalg.solve(self._normal, moments.sum(axis=0) - moments)
-        for (x, held), slope in zip(folds, slopes, strict=True):
-            values[held] -= x @ slope
-        return values
-
-    def by_stage(self, values: np.ndarray) -> np.ndarray:
-        """For each turn, the mean of each column over the turns at that stage of an episode."""
-        weighted = (self._stages * self._turn_weights).T
-        return (weighted @ values / np.maximum(weighted.sum(axis=1, keepdims=True), 1e-300))[self._stage]
+    def stage_means(self, values: np.ndarray) -> np.ndarray:
+        """Return for each turn the mean of each column over the turns at that stage of an episode."""
+        weighted = self._regressors.stages.T * self._turn_weights
+        means = weighted @ values / np.maximum(weighted.sum(axis=1, keepdims=True), 1e-300)
+        return means[self._regressors.stage]
 
 
 class OutcomeModels(NamedTuple):
+    """The reward, and two more outcomes that exist only where some students left."""
+
     reward: OutcomeModel  # of those who finished, weighted to stand for all who started
-    pessimistic: OutcomeModel | None  # of all, with leavers scored as the weakest finishers
+    pessimistic: OutcomeModel | None  # of all, with those who left scored as the weakest finishers
     completion: OutcomeModel | None
 
 
-def measure(regressors: Regressors, finished: np.ndarray, bounds: tuple[float, float]) -> OutcomeModels:
+def fit_outcomes(regressors: Regressors, finished: np.ndarray, bounds: tuple[float, float]) -> OutcomeModels:
     log = regressors.log
 
     def at_the_end(values: np.ndarray) -> np.ndarray:
@@ -87,21 +74,23 @@ def measure(regressors: Regressors, finished: np.ndarray, bounds: tuple[float, f
     if finished.all():
         return OutcomeModels(OutcomeModel(regressors, rewards, log.weights, bounds), None, None)
     weakest = np.quantile(
-        totals[finished], LEAVERS_QUANTILE, weights=log.weights[finished], method="inverted_cdf"
+        totals[finished], PESSIMISTIC_QUANTILE, weights=log.weights[finished], method="inverted_cdf"
     )
-    shortfall = np.where(finished, 0, weakest - np.nan_to_num(totals))
+    imputed = at_the_end(np.where(finished, 0, weakest - np.nan_to_num(totals)))
     chance = _chance_of_finishing(regressors, at_the_end(~finished) > 0)
     return OutcomeModels(
         OutcomeModel(regressors, rewards, log.weights * finished / chance, bounds),
-        OutcomeModel(regressors, rewards + at_the_end(shortfall), log.weights, bounds),
+        OutcomeModel(regressors, rewards + imputed, log.weights, bounds),
         OutcomeModel(regressors, at_the_end(finished), log.weights, (0, 1)),
     )
 
 
 def _chance_of_finishing(regressors: Regressors, left: np.ndarray) -> np.ndarray:
-    """The product, over an episode's turns, of the chance of not leaving after that state and action."""
-    log: TurnLog = regressors.log
-    inputs = np.hstack([5 * regressors.stages, regressors.summary, regressors.surprises])
+    """Return each episode's survival under a logistic hazard of leaving after each state and action."""
+    log = regressors.log
+    inputs = np.hstack(
+        [5 * regressors.stages, regressors.context, regressors.leading, regressors.instruments]
+    )
     hazard = LogisticRegression(C=0.1, solver="newton-cholesky").fit(inputs, left, log.weights[log.episode])
     staying = log.by_episode(np.log(hazard.predict_proba(inputs)[:, 0].clip(1e-9)))
     return np.exp(staying).clip(LEAST_CHANCE_OF_FINISHING * (1 - log.mean(left[log.last_turns])))

@@ -1,7 +1,7 @@
 """Tests whether a log's actions were drawn with the probabilities that it states.
 
 If they were, an action's residual, its indicator less its probability, has mean zero given anything known
-before the draw. Each score test below sums the residuals times one such quantity.
+before the draw. Each score test sums residual x covariate, with a variance clustered by student.
 """
 
 import numpy as np
@@ -12,6 +12,7 @@ from sklearn.ensemble import ExtraTreesRegressor
 
 from preceptor_training.data.propensities import FLOOR, ROUNDING
 from preceptor_training.evaluation.turns import TurnLog
+from preceptor_training.stats.cross_fitting import cross_fit, student_folds
 
 ALPHA = 0.001  # for each of the two families of tests, at each level, with Bonferroni's correction
 MOST_ROWS, FITTING_ROWS = 20_000, 3000
@@ -20,16 +21,16 @@ MOST_CATEGORIES = 50
 
 
 def contradiction(log: TurnLog) -> str | None:
-    """What the actions depend on, beyond what their logged probabilities allow; None if nothing does."""
+    """Say what the actions depend on beyond their logged probabilities, or return None if nothing."""
     rng = np.random.default_rng(0)
     for level in np.unique(log.rows.level):
         logged = np.flatnonzero(log.dataset.free & ~log.estimated & (log.rows.level == level))
-        if len(logged) and (found := _test(log, rng.permutation(logged)[:MOST_ROWS])):
+        if len(logged) and (found := _score_tests(log, rng.permutation(logged)[:MOST_ROWS])):
             return found
     return None
 
 
-def _test(log: TurnLog, rows: np.ndarray) -> str | None:
+def _score_tests(log: TurnLog, rows: np.ndarray) -> str | None:
     # A log holds only the taken action's probability p. For any q, q (indicator / p - 1) has mean zero.
     expected, stated = log.expected[rows], log.stated[rows].clip(FLOOR)
     taken = log.rows.action[rows, None] == np.arange(expected.shape[1])
@@ -45,9 +46,9 @@ def _test(log: TurnLog, rows: np.ndarray) -> str | None:
         beyond_rounding = np.abs(sums.sum(axis=0)) - ROUNDING * np.abs(covariates).sum(axis=0)
         return beyond_rounding / np.sqrt(variance + 1e-12)
 
-    known = _known_before(log, rows)
+    known = _covariates(log, rows)
     inputs, actions = known.to_numpy(dtype=np.float32), np.flatnonzero(expected.any(axis=0))
-    predicted = _cross_fitted(inputs, residuals.clip(-1, 1), log.dataset.folds(2, 0)[log.rows.episode[rows]])
+    predicted = _predicted_by_trees(inputs, residuals.clip(-1, 1), student_folds(student, count=2))
     general, single = np.zeros(3), np.zeros(inputs.shape[1])
     for action in actions.tolist():
         covariates = [
@@ -69,8 +70,11 @@ def _test(log: TurnLog, rows: np.ndarray) -> str | None:
     return "some actions were taken more often than they state" if fails(general) else None
 
 
-def _known_before(log: TurnLog, rows: np.ndarray) -> pd.DataFrame:
-    """Centred ranks and indicators. The condition and policy are absent: in a trial they name the action."""
+def _covariates(log: TurnLog, rows: np.ndarray) -> pd.DataFrame:
+    """Return what was known before each draw, as centred ranks and indicators.
+
+    The condition and the policy are left out, since in a trial they name the action.
+    """
     table, groups = log.dataset.table, [log.rows.episode, log.rows.level]
     rewards = pd.Series(log.by_turn(log.dataset.rewards)).groupby(log.episode).shift().to_numpy()
     history = {
@@ -92,12 +96,14 @@ def _known_before(log: TurnLog, rows: np.ndarray) -> pd.DataFrame:
     return known - known.mean().to_numpy()
 
 
-def _cross_fitted(inputs: np.ndarray, residuals: np.ndarray, half: np.ndarray) -> np.ndarray:
-    """Each half's residuals as trees predict them from the other half, which finds interactions."""
-    predicted = np.zeros_like(residuals)
-    for held in (half == 0, half == 1):
-        fitting = np.flatnonzero(~held)[:FITTING_ROWS]
-        if held.any() and len(fitting) >= 2 * SMALLEST_LEAF:
-            trees = ExtraTreesRegressor(12, max_depth=8, min_samples_leaf=SMALLEST_LEAF, random_state=0)
-            predicted[held] = trees.fit(inputs[fitting], residuals[fitting]).predict(inputs[held])
-    return predicted
+def _predicted_by_trees(inputs: np.ndarray, residuals: np.ndarray, half: np.ndarray) -> np.ndarray:
+    """Predict each half's residuals from the other half. Trees find interactions that no one column shows."""
+
+    def predict(fitting: np.ndarray, held: np.ndarray) -> np.ndarray:
+        rows = np.flatnonzero(fitting)[:FITTING_ROWS]
+        if len(rows) < 2 * SMALLEST_LEAF:
+            return np.zeros_like(residuals[held])
+        trees = ExtraTreesRegressor(12, max_depth=8, min_samples_leaf=SMALLEST_LEAF, random_state=0)
+        return trees.fit(inputs[rows], residuals[rows]).predict(inputs[held])
+
+    return cross_fit(predict, half)

@@ -1,135 +1,115 @@
-"""What the linear models know at a decision. Nothing here depends on its action, or on later rows."""
+"""The regressors of the evaluator's linear models. None depends on a decision's action, or on later rows.
+
+The advantage model is a structural nested mean model (Robins, 1994): an action's direct effect is linear in
+a vector x of effect modifiers. Each column is scaled by the prior standard deviation of its coefficient,
+relative to that of the action's average effect.
+"""
 
 import numpy as np
 import pandas as pd
 from scipy.linalg import helmert
 
 from preceptor_training.evaluation.turns import TurnLog
+from preceptor_training.stats.pca import principal_axes
 
-FITTING_ROWS = 4000
-CHUNK_ROWS = 20_000
-COMPONENTS = 16
-MOST_FEATURES = 200
-STAGES = 24
-RECENT, USUAL_HORIZON = 4, 20  # turns
-EFFECT_COLUMNS = 160  # with many actions, each gets fewer components
-# Prior spread of an action's effect along each input, relative to its average effect.
-CLOCK_PRIOR, TIME_PRIOR, STATE_PRIOR, DOSE_PRIOR, AGREEMENT_PRIOR = 1.0, 0.5, 1.0, 0.2, 1.0
-# How students differ by nature says only so much about what other choices would do to one of them.
-INDUCED_SHARE = 0.5
+FITTING_ROWS, CHUNK_ROWS = 4000, 20_000  # these bound the time and memory of the principal components
+MOST_COMPONENTS, LEADING_COMPONENTS = 200, 16  # for the baseline, and for the advantages
+STAGES = 24  # groups of positions in an episode, each with its own intercept
+MODIFIERS = 80  # shared among the actions, so with many actions each gets fewer components
+TIME_PRIOR, HISTORY_PRIOR = 0.5, 0.2
+USUAL_HORIZON = 20  # turns
 
 
 class Regressors:
+    """The columns that describe each turn of a log."""
+
     def __init__(self, log: TurnLog) -> None:
         self.log = log
-        time = _standard(log.position[:, None])
-        self.pretest = pretest = _standard(log.dataset.episodes[["pretest"]].to_numpy())[log.episode]
-        self.dose = dose = _standard(self._earlier_choices())
         edges = np.unique(np.quantile(log.position, np.linspace(0, 1, 4 * STAGES), method="nearest"))
         edges = edges[:: -(-len(edges) // STAGES)]
         self.stage = np.searchsorted(edges, log.position, side="right") - 1
-
-        components = _components(log.rows.features, log.lead_rows, self.stage, MOST_FEATURES)
-        self.leading = leading = components[:, :COMPONENTS]
-        self.summary = np.hstack([pretest, dose, leading])
         self.stages = np.eye(len(edges))[self.stage]
+        pretest = _standardised(log.dataset.episodes[["pretest"]].to_numpy())[log.episode]
+        totals, last = self._action_history()
+        components = _components(log.rows.features, log.first_rows, self.stage)
+        self.leading = components[:, :LEADING_COMPONENTS]
+        self.context = np.hstack([pretest, totals, last])
+
         cohorts = pd.get_dummies(log.dataset.episodes["cohort"], dtype=float)
-        cohorts = cohorts[cohorts.sum().nlargest(COMPONENTS).index].to_numpy(dtype=float)[log.episode]
-        # Estimated probabilities summarise whatever the logging policy went by, so they absorb confounding.
-        leaning = _standard(np.where(log.estimated[:, None], log.logging, 0)[log.leads])
-        first = leading[log.first_turns][log.episode]
-        crossed = [self.summary * time / 2, pretest * leading, pretest**2 / 2]
-        self.detail = np.hstack(
-            [3 * pretest, dose / 3, components, first, *crossed, time, cohorts, leaning / 2]
-        )
+        cohorts = cohorts[cohorts.sum().nlargest(LEADING_COMPONENTS).index].to_numpy(dtype=float)[log.episode]
+        # Estimated propensities summarise whatever the logging policy went by, so they absorb confounding.
+        propensities = _standardised(np.where(log.estimated[:, None], log.logging, 0)[log.opens_turn])
+        self.baseline = np.hstack([3 * pretest, totals / 3, last / 3, components, cohorts, propensities / 2])
 
-        clock = np.hstack([time, _standard(time**2) / 2, _standard(time**3 - 1.8 * time) / 3])
-        self._effects = []
-        self.turn_columns = 0  # how many of `departures` are about the turn's own decision; they come first
-        for here in (log.leads, ~log.leads):
-            rows = np.flatnonzero(here & log.dataset.free)
-            if not len(rows):
+        time = _standardised(log.position[:, None])
+        trend = np.hstack([np.ones_like(time), time])
+        # A long episode's totals can stray many deviations from the log's, yet matter no more.
+        history = HISTORY_PRIOR * np.hstack([totals * min(USUAL_HORIZON / log.horizon, 1) ** 0.5, last])
+        self._levels = []  # for each: its free rows, its actions, and the rows' effect modifiers
+        self.turn_columns = 0  # how many effect columns are about the turn's own decision; they come first
+        for here in (log.opens_turn, ~log.opens_turn):
+            if not len(rows := np.flatnonzero(here & log.dataset.free)):
                 continue
-            actions = np.flatnonzero(log.rows.allowed[rows].any(axis=0))
-            turn, width = log.turn[rows], max(EFFECT_COLUMNS // len(actions) // 2, 1)
-            if here is log.leads:
-                # A long episode's total can stray many deviations from the log's, yet matter no more.
-                total = min(USUAL_HORIZON / log.horizon, 1) ** 0.5
-                dose_priors = DOSE_PRIOR * np.repeat([total, 1, 1], dose.shape[1] // 3)
-                diet = np.hstack([dose, dose * time])
-                own = leading - (1 - INDUCED_SHARE) * diet @ np.linalg.lstsq(diet, leading)[0]
-                state, size = np.hstack([pretest / 3, own])[turn, :width], 1.0
-                state = np.hstack([STATE_PRIOR * state, (dose_priors * dose)[turn, :width]])
-                state = np.hstack([state, TIME_PRIOR * state * time[turn]])
+            actions, turn = np.flatnonzero(log.rows.allowed[rows].any(axis=0)), log.turn[rows]
+            if here is log.opens_turn:
+                width = max(MODIFIERS // len(actions), 1)
+                state = np.hstack([np.hstack([pretest / 3, self.leading])[:, :width], history[:, :width]])
+                modifiers = np.hstack([trend, state, TIME_PRIOR * state * time])[turn]
+                self.turn_columns = (len(actions) - 1) * modifiers.shape[1]
             else:  # a problem's steps together weigh as much as its own decision
-                state = STATE_PRIOR * _components(
-                    log.rows.features, rows, self.stage[turn], min(width, COMPONENTS // 2)
-                )
-                size = len(np.unique(turn)) / len(rows)
-            inputs = size * np.hstack([np.ones((len(rows), 1)), CLOCK_PRIOR * clock[turn], state])
-            self.turn_columns += (here is log.leads) * (len(actions) - 1) * inputs.shape[1]
-            self._effects.append((rows, actions, inputs))
-        self.surprises = self.departures(log.logging)
+                modifiers = trend[turn] * len(np.unique(turn)) / len(rows)
+            self._levels.append((rows, actions, modifiers))
+        self.instruments = self.effect_columns(log.logging)
 
-    def departures(self, choices: np.ndarray) -> np.ndarray:
-        """For each turn, the sum of (action taken - `choices`) x inputs; its effect is linear in these."""
-        log = self.log
-        parts = [np.zeros((len(log.episode), 0))]
-        for rows, actions, inputs in self._effects:
-            centred = (log.rows.action[rows, None] == actions) - choices[np.ix_(rows, actions)]
+    def effect_columns(self, probabilities: np.ndarray) -> np.ndarray:
+        """Return each turn's sum of (action indicator - probabilities) x, for each contrast of actions."""
+        log, parts = self.log, []
+        for rows, actions, modifiers in self._levels:
+            centred = (log.rows.action[rows, None] == actions) - probabilities[np.ix_(rows, actions)]
             turns, starts = np.unique(log.turn[rows], return_index=True)
             for contrast in helmert(len(actions)) @ centred.T:
-                parts.append(np.zeros((len(log.episode), inputs.shape[1])))
-                parts[-1][turns] = np.add.reduceat(contrast[:, None] * inputs, starts)
+                parts.append(np.zeros((len(log.episode), modifiers.shape[1])))
+                parts[-1][turns] = np.add.reduceat(contrast[:, None] * modifiers, starts)
         return np.hstack(parts)
 
-    def agreement(self, choices: np.ndarray, centre: np.ndarray) -> np.ndarray:
-        """The same for how much the policy favours an action, which may reflect what no linear input can."""
+    def _action_history(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return how much more of each common action than usual the student has had: so far, and last."""
         log = self.log
-        favour = choices - log.logging
-        centred = favour[np.arange(len(favour)), log.rows.action] - (favour * centre).sum(axis=1)
-        return AGREEMENT_PRIOR * (log.leads * centred)[log.lead_rows, None]
-
-    def _earlier_choices(self) -> np.ndarray:
-        """How much more of each action than usual the student has had: so far, lately, and last."""
-        log = self.log
-        taken = pd.get_dummies(log.rows.action[log.leads], dtype=float)
-        taken = taken[taken.sum().nlargest(COMPONENTS // 2).index[:-1]]
+        taken = pd.get_dummies(log.rows.action[log.opens_turn], dtype=float)
+        taken = taken[taken.sum().nlargest(LEADING_COMPONENTS // 2).index[:-1]]
         taken -= taken.groupby(log.position).transform("mean")
         grouped = taken.groupby(log.episode)
-        recent = [grouped.shift(turns, fill_value=0).to_numpy() for turns in range(1, RECENT + 1)]
-        return np.hstack([grouped.cumsum() - taken, np.sum(recent, axis=0), recent[0]])
+        return _standardised(grouped.cumsum() - taken), _standardised(grouped.shift(fill_value=0))
 
 
-def _components(features: np.ndarray, rows: np.ndarray, stage: np.ndarray, count: int) -> np.ndarray:
-    """Principal components of how students differ at one stage, with a total variance of one.
+def _components(features: np.ndarray, rows: np.ndarray, stage: np.ndarray) -> np.ndarray:
+    """Return the principal components of the features within each stage, with a total variance of one.
 
     Counts and times mostly tell the stage, and would pass off an effect of time as one of the state.
     """
     drawn = np.random.default_rng(0).permutation(len(rows))[:FITTING_ROWS]
     sample = pd.DataFrame(features[rows[drawn]], dtype=float)
-    low, middle, high = sample.quantile([0.1, 0.5, 0.9]).fillna(0).to_numpy()
-    spread = np.where(high > low, (high - low) / 2.5, sample.std().fillna(0).to_numpy())
-    spread[spread == 0] = np.inf
+    low, median, high = sample.quantile([0.1, 0.5, 0.9]).fillna(0).to_numpy()
+    scale = np.where(high > low, (high - low) / 2.5, sample.std().fillna(0).to_numpy())
+    scale[scale == 0] = np.inf
 
-    def bounded(values: np.ndarray) -> np.ndarray:
-        scaled = ((values - middle) / spread).clip(-3, 3)
-        return np.where(np.isnan(scaled), 0, scaled)
+    def robustly_scaled(values: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(((values - median) / scale).clip(-3, 3))
 
-    scaled = bounded(sample.to_numpy())
+    scaled = robustly_scaled(sample.to_numpy())
     centres = pd.DataFrame(scaled).groupby(stage[drawn]).mean()
     centres = centres.reindex(range(stage.max() + 1), fill_value=0).to_numpy()
     scaled -= centres[stage[drawn]]
-    width = scaled.std(axis=0).clip(0.1)
-    variances, axes = np.linalg.eigh((scaled / width).T @ (scaled / width) / len(scaled))
-    kept = np.flatnonzero(variances > 1e-6)[::-1][:count]
-    axes = axes[:, kept] / width[:, None] / np.sqrt(variances[kept].sum() or 1)
+    sd = scaled.std(axis=0).clip(0.1)
+    axes, variances = principal_axes(scaled / sd)
+    count = min((variances > 1e-6).sum(), MOST_COMPONENTS)
+    axes = axes[:, :count] / sd[:, None] / np.sqrt(variances[:count].sum() or 1)
     chunks = np.array_split(rows, len(rows) // CHUNK_ROWS + 1)
-    return np.vstack([bounded(features[chunk]) @ axes for chunk in chunks]) - (centres @ axes)[stage]
+    return np.vstack([robustly_scaled(features[chunk]) @ axes for chunk in chunks]) - (centres @ axes)[stage]
 
 
-def _standard(values: np.ndarray) -> np.ndarray:
-    """Mean 0 and standard deviation 1; unknown values and constant columns give 0."""
+def _standardised(values: np.ndarray | pd.DataFrame) -> np.ndarray:
+    """Scale each column to mean 0 and standard deviation 1. Unknown values and constant columns give 0."""
     frame = pd.DataFrame(values, dtype=float)
-    spread = frame.std()
-    return ((frame - frame.mean()) / spread.where(spread > 1e-9)).fillna(0).to_numpy(dtype=float)
+    sd = frame.std()
+    return ((frame - frame.mean()) / sd.where(sd > 1e-9)).fillna(0).to_numpy(dtype=float)

@@ -1,47 +1,50 @@
-"""Where a policy leads: how each choice changes the situations to come, if the policy acts from then on.
+"""How each action changes the later turns' features, if the target policy acts from then on.
 
-This is fitted-Q evaluation of quantities that the log shows exactly, so the reward's noise plays no part.
+The successor features of a policy pi (Barreto et al., 2017) are the expected sum of the features phi to come:
+
+    psi_t(s, a) = E[phi_{t+1} + sum_b pi(b | s_{t+1}) psi_{t+1}(s_{t+1}, b) | s_t = s, a_t = a].
+
+They are found by fitted-Q evaluation (Le, Voloshin and Yue, 2019), with a ridge regression at each position,
+from the last to the first. The log shows the features exactly, so the reward's noise plays no part.
 """
 
 import numpy as np
 
 from preceptor_training.evaluation.regressors import Regressors
+from preceptor_training.stats.pca import principal_axes
+from preceptor_training.stats.ridge import ridge
 
 PENALTY = 1.0  # in students
-CROSSED = 4  # leading components whose course may depend on what the policy wants
-WISHES = 3  # directions in which the policy's preference varies
+CROSSED_COMPONENTS = 4  # the leading components, which interact with the policy's preference
+PREFERENCE_AXES = 3
 
 
-def successor_advantages(regressors: Regressors, choices: np.ndarray, amounts: np.ndarray) -> np.ndarray:
-    """For each turn, what its action added to the later turns' `amounts`, beyond the policy's own choice."""
+def successor_advantages(regressors: Regressors, target: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """Return psi_t(s_t, a_t) - sum_b pi(b | s_t) psi_t(s_t, b) for each turn."""
     log = regressors.log
-    inputs, wanted, taken = _inputs(regressors, choices), choices[log.leads], log.rows.action[log.leads]
-    ridge = PENALTY * np.eye(inputs.shape[1])
-    free_mean = ridge * (np.arange(len(ridge)) > 0)
-    added = np.zeros_like(amounts)
-    to_come = np.zeros((len(log.first_turns), amounts.shape[1]))
-    for turns in reversed(log.positions):
-        x, later = inputs[turns], to_come[log.episode[turns]]
-        # Each action departs from what all share, so that a rare one is taken to change little.
-        expected = x @ np.linalg.solve(x.T @ x + free_mean, x.T @ later)
-        rest = later - expected
+    inputs = _inputs(regressors, target)
+    target, taken = target[log.opens_turn], log.rows.action[log.opens_turn]
+    advantages = np.zeros_like(features)
+    to_go = np.zeros((len(log.first_turns), features.shape[1]))
+    for turns in reversed(log.turns_by_position):
+        x, later = inputs[turns], to_go[log.episode[turns]]
+        # Each action's fit is shrunk towards a pooled one, so that a rare action is taken to change little.
+        expected = x @ ridge(x, later, PENALTY * (np.arange(x.shape[1]) > 0))
+        residuals = later - expected
         for action in np.unique(taken[turns]):
-            did = taken[turns] == action
-            effect = x @ np.linalg.solve(x[did].T @ x[did] + ridge, x[did].T @ rest[did])
-            expected += wanted[turns, action, None] * effect
-            added[turns] += (did - wanted[turns, action])[:, None] * effect
-        to_come[log.episode[turns]] = amounts[turns] + expected
-    return added
+            took = taken[turns] == action
+            effect = x @ ridge(x[took], residuals[took], PENALTY)
+            expected += target[turns, action, None] * effect
+            advantages[turns] += (took - target[turns, action])[:, None] * effect
+        to_go[log.episode[turns]] = features[turns] + expected
+    return advantages
 
 
-def _inputs(regressors: Regressors, choices: np.ndarray) -> np.ndarray:
-    """The policy's preference is part of the state: that is how a rule that feeds on itself shows."""
-    favour = (choices - regressors.log.logging)[regressors.log.leads]
-    centred = favour - favour.mean(axis=0)
-    variances, axes = np.linalg.eigh(centred.T @ centred / len(centred))
-    wishes = favour @ axes[:, variances > 1e-9][:, -WISHES:]
-    leading = 3 * regressors.leading
-    crossed = np.hstack(
-        [np.ones((len(favour), 1)), regressors.dose, regressors.pretest, leading[:, :CROSSED]]
-    )
-    return np.hstack([crossed, leading[:, CROSSED:], *(wish[:, None] * crossed for wish in wishes.T)])
+def _inputs(regressors: Regressors, target: np.ndarray) -> np.ndarray:
+    """Return the state, crossed with the policy's preference, which reveals a rule that gets stuck."""
+    preference = (target - regressors.log.logging)[regressors.log.opens_turn]
+    axes, variances = principal_axes(preference - preference.mean(axis=0))
+    scores = preference @ axes[:, variances > 1e-9][:, :PREFERENCE_AXES]
+    first, rest = np.hsplit(3 * regressors.leading, [CROSSED_COMPONENTS])
+    crossed = np.hstack([np.ones((len(scores), 1)), regressors.context, first])
+    return np.hstack([crossed, rest, *(score[:, None] * crossed for score in scores.T)])
