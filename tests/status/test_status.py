@@ -62,7 +62,7 @@ def busy(deployment, service):
     deployment.call(
         add_tutor, "test", Tutor(name="marked-up", features=[], actions={MARKUP: [], "x" * 128: []})
     )
-    service.http.get("/readyz")  # the service sees the study now, and not at its next poll
+    service.http.get("/status")  # the service sees the study now, and not at its next poll
     for student in range(40):
         situation = {"tutor": "busy", "student": student, "features": FEATURES}
         for number in range(6):
