@@ -1,4 +1,4 @@
-"""EM-EDM on simulated students with planted strategies, through the served graph.
+"""EM-EDM on simulated students with planted strategies, through the exported bundle.
 
 python -m benchmarks.imitation.strategies [--cases paper small ...] [--families linear ...] [--seeds 100 ...]
 """

@@ -14,7 +14,7 @@ QUICK = {"updates": 60, "width": 8}
 
 
 def planted_class(students=20, choices=40, seed=0, *, slopes=(3, -3), switching=0.0, tell=0.0, **columns):
-    """A student picks WE with chance expit(slope * skill). With `tell`, their hints betray their slope."""
+    """A student picks WE with chance expit(slope * skill). With `tell`, their hints reveal their slope."""
     rng = np.random.default_rng(seed)
     flips = (rng.random((students, choices)) < switching).cumsum(axis=1)
     strategy = ((np.arange(students)[:, None] + flips) % len(slopes)).ravel()

@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator, Sequence
 from contextlib import redirect_stderr
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -78,20 +79,19 @@ def compare(
             )
         rl_dataset = _without(rl_dataset, demos.dataset, notes)
 
+    run = partial(delayed(_run), choosers=demos.choosers, seed=seed, spell=spelling.get())
+
     def runs() -> Iterator[Any]:
         for method in methods:
             if method in REINFORCEMENT and rl_dataset is not None:
-                yield delayed(_run)(method, rl_dataset, splits, demos.choosers, seed, spelling.get())
+                yield run(method, rl_dataset, splits)
                 continue
             source = dataset if method in REINFORCEMENT else demos.dataset
-            for split in splits:
-                yield delayed(_run)(
-                    method, _training(source, split), [split], demos.choosers, seed, spelling.get()
-                )
+            yield from (run(method, _training(source, split), [split]) for split in splits)
 
     say(demos.describe()[0])
     say(f"Training {', '.join(methods)} on {len(splits)} splits")
-    records = [record for run in Parallel(batch_size=1)(runs()) for record in run]
+    records = [record for scores in Parallel(batch_size=1)(runs()) for record in scores]
     table = pd.DataFrame([record | {"error": record.get("error")} for record in records])
     failed = table.dropna(subset="error")
     # A method is ranked on all of a task's folds or on none; a pair of cohorts stands by itself.
@@ -158,9 +158,9 @@ def _score_levels(
 def _training(dataset: Dataset, split: HoldoutSplit) -> Dataset:
     episodes = dataset.episodes
     keep = ~episodes["student"].isin(split.test.episodes["student"])
-    return dataset.select(
-        (keep if split.cohort is None else keep & (episodes["cohort"] == split.cohort)).to_numpy()
-    )
+    if split.cohort is not None:
+        keep &= episodes["cohort"] == split.cohort
+    return dataset.select(keep.to_numpy())
 
 
 def _by_fold(demos: Demonstrations, count: int, seed: int) -> Iterator[HoldoutSplit]:

@@ -15,11 +15,9 @@ from preceptor.core.fold import initial_states
 from preceptor.core.runtime import BundlePolicy
 from preceptor_training.algorithms.imitation.demonstrations import imitated_rows
 from preceptor_training.algorithms.imitation.em_edm.forward_backward import ForwardBackward
+from preceptor_training.algorithms.policy_module import CERTAIN
 from preceptor_training.algorithms.scaling import CHUNK_ROWS
 from preceptor_training.data.dataset import Dataset
-
-# A mixture's memory starts with each cluster's log belief, so this value there selects that cluster's policy.
-CERTAIN = 1e3
 
 
 class Smoothed(NamedTuple):
@@ -52,7 +50,7 @@ def smooth(bundle: Bundle, dataset: Dataset) -> Smoothed:
         chunk = choices[part]
         for cluster in range(results["clusters"]):
             states = initial_states(policy, len(part))
-            states["memory"][:, cluster] = CERTAIN
+            states["memory"][:, cluster] = CERTAIN  # a mixture's memory starts with its log beliefs
             policies[part, cluster] = policy.step(
                 states, chunk.inputs, chunk.level, chunk.allowed
             ).probabilities

@@ -73,21 +73,16 @@ def _learn(demos: Demonstrations, settings: Settings, seed: int) -> Imitation:
         )
         if start.clusters > 1:
             mixture_fits, posterior, predicted = run_em(levels, start, settings)
-            prior, switching = posterior.prior[0], float(posterior.switching[0])
             gate = fit_gate(demos.dataset, levels, posterior, folds)
-            module = MixtureModule.of(
-                demos, drawn + mixture_fits, prior=prior, switching=switching, gate=gate
-            )
-            results.update(
-                clusters=len(prior), prior=prior.tolist(), switching=switching, gate=gate is not None
-            )
+            mixture = {"prior": posterior.prior[0].tolist(), "switching": float(posterior.switching[0])}
+            module = MixtureModule.of(demos, drawn + mixture_fits, gate=gate, **mixture)
+            results |= mixture | {"clusters": start.clusters, "gate": gate is not None}
     gain = float(predicted.sum() - pooled_predicted.sum())
     if settings.habit:
         module, results["habit"], habit_gain = add_habit(module, demos, predicted, settings, seed)
         gain += habit_gain
-    return Imitation(
-        module, mean_log_loss(fits) - gain / int(demos.imitated.sum()), results, describe(results)
-    )
+    log_loss = mean_log_loss(fits) - gain / int(demos.imitated.sum())
+    return Imitation(module, log_loss, results, describe(results))
 
 
 def _cluster_counts(demos: Demonstrations, levels: list[Choices], settings: Settings) -> list[int]:

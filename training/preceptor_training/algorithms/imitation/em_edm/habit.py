@@ -35,11 +35,12 @@ def add_habit(
     `predicted` is the mixture's out-of-fold log probability of each choice that no policy drew.
     """
     say("Checking whether past choices say more")
-    torch.manual_seed(seed)  # so that this is the same model that `bc` with history would be
+    torch.default_generator.manual_seed(seed)  # so that this is the model that `bc` with history would be
     levels = gather_choices(demos, seed, bc.history_features(demos))
     levels = [choices for choices in levels if demos.choosers[choices.level] != POLICY]
     short = len(predicted) <= SHORT_EPISODE * len(demos.dataset.episodes)
-    fits, shares, total = [], {}, 0.0
+    shares: dict[str, float] = {}
+    fits, total = [], 0.0
     for choices, rival in zip(
         levels, np.split(predicted, np.cumsum([len(one) for one in levels])[:-1]), strict=True
     ):
