@@ -19,7 +19,16 @@ def test_a_saved_dataset_loads_as_it_was(data, tmp_path):
     data.save(str(tmp_path / "saved"))
     again = preceptor.load_dataset(str(tmp_path / "saved"))
     assert again.tutor == data.tutor
+    assert not {"cohort", "allowed"} & set(pd.read_parquet(tmp_path / "saved" / "trajectories.parquet"))
     pd.testing.assert_frame_equal(again.frame, data.frame)
+
+
+def test_saving_never_costs_a_study_its_design(data, tmp_path):
+    data.save(tmp_path / "export")
+    (tmp_path / "export" / "study.json").write_text("{}")
+    with pytest.raises(preceptor.InvalidInput, match="other data"):
+        data.save(tmp_path / "export")
+    assert (tmp_path / "export" / "study.json").exists()
 
 
 def test_changing_the_frame_leaves_the_dataset_alone(data, log):
@@ -111,6 +120,7 @@ def test_a_refusal_offers_a_call_to_paste(log, tmp_path):
     ("options", "message"),
     [
         ({"name": None}, "name the tutor with `name`"),
+        ({"tutor": "absent.toml"}, "absent.toml is not a file"),
         ({"rewards": "hints"}, "rewards"),
         ({"state": "later"}, "'before' or 'after'"),
         ({"student": pd.Series([1])}, "give a column's name, and not a Series"),

@@ -23,9 +23,10 @@ def each_student(values):
     return np.repeat(values, 6)
 
 
-def test_the_command_imports_without_torch(cli, log, tmp_path):
+def test_the_command_imports_without_the_train_extra(cli, log, tmp_path):
     log.rename(columns={"student": "Who", "action": "Shown"}).to_csv(tmp_path / "log.csv", index=False)
-    (tmp_path / "torch.py").write_text("raise SystemExit('torch was imported')")
+    for package in ("torch", "sklearn", "scipy"):
+        (tmp_path / f"{package}.py").write_text(f"raise SystemExit('{package} was imported')")
     summary = cli(
         "import",
         "log.csv",

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from preceptor.core import rewards
-from preceptor.core.columns import LEVELS, NAMED_POSTTEST, PROBLEM
+from preceptor.core.columns import COLUMNS, LEVELS, NAMED_POSTTEST, PROBLEM
 from preceptor.core.errors import InvalidInput, some
 from preceptor.core.fold import Decisions, is_forced_step, leaves_choice
 from preceptor.core.options import option
@@ -58,11 +58,13 @@ class Dataset:
         return pd.concat([self.table, features], axis=1)
 
     def save(self, path: str | Path) -> None:
-        """Write a dataset folder at `path`. It may replace an earlier dataset, and nothing else."""
+        """Write a dataset folder at `path`. It may replace only an earlier dataset, and no study's export."""
         from preceptor_training.data.folder import write_dataset  # that module imports this one
 
         features = pd.DataFrame(self.decisions.features, self.table.index, self.tutor.features, copy=False)
-        write_dataset(self.tutor, pd.concat([self.table, features], axis=1), Path(path))
+        table = self.table.replace({"episode": "", "allowed": ""}, np.nan)
+        empty = [name for name in COLUMNS if name not in ("student", "action") and not table[name].count()]
+        write_dataset(self.tutor, pd.concat([self.table.drop(columns=empty), features], axis=1), Path(path))
 
     def split(self, share: float, seed: int = 0) -> tuple[Self, Self]:
         """Divide the students at random, each with all of their episodes.

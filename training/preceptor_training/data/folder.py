@@ -12,7 +12,6 @@ import pyarrow.parquet
 from preceptor.core.columns import (
     CHOOSERS,
     CSV_FILE,
-    DATASET_FILES,
     LEVELS,
     PARQUET_FILE,
     TUTOR_FILE,
@@ -94,7 +93,8 @@ def _format_columns(tutor: Tutor, table: Table) -> pd.DataFrame:
 
 def write_dataset(tutor: Tutor, table: pd.DataFrame, folder: Path) -> None:
     """Write a table of format columns and features."""
-    with staged_folder(folder, DATASET_FILES) as staging:
+    # A study's export is not replaced, since a table alone could not restore its study.json.
+    with staged_folder(folder, (PARQUET_FILE, TUTOR_FILE)) as staging:
         tutor.write(staging / TUTOR_FILE)
         schema = pa.Schema.from_pandas(table, preserve_index=False)
         labels = [field.name for field in schema if not pa.types.is_floating(field.type)]

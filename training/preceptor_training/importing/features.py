@@ -71,7 +71,8 @@ def read_candidates(table: Table, roles: Roles, request: Request) -> Candidates:
             reason = roles.unfit.get(column, "not asked for")
         if column in named and not table.is_numeric(column):
             fix = "is text, like most of the column; for a feature, give each category a column of 0 and 1"
-            table.refuse(column, table.text(column).str.contains(r"[^\W\d]", na=False), fix)
+            cells = table.text(column)
+            table.refuse(column, cells.notna() & pd.to_numeric(cells, errors="coerce").isna(), fix)
         try:
             if column in named or table.is_numeric(column):
                 values[column] = table.numbers(column).to_numpy()[roles.rows.index]

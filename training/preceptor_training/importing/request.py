@@ -113,7 +113,9 @@ class Request(Strict, frozen=True):
         given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
         columns = {role: given.pop(role) for role in COLUMNS | STEP_COLUMNS if role in given}
         if isinstance(given.get("tutor"), str | Path):
-            given["tutor"] = Tutor.read(Path(given["tutor"]))
+            if not (file := Path(given["tutor"])).is_file():
+                raise InvalidInput(f"{option('tutor')} takes a tutor's TOML file, and {file} is not a file")
+            given["tutor"] = Tutor.read(file)
         try:
             request = cls.model_validate({"columns": columns, **given})
         except ValidationError as error:
