@@ -95,7 +95,7 @@ def analyze(
         group, outcome, covariate, classes, ids, row_per_student, ignore_classes, max_score
     )
     if isinstance(data, pd.DataFrame) or not (isinstance(data, Dataset) or Path(data).is_dir()):
-        study = study_from_table(data, options, file)  # type: ignore[arg-type]
+        study = study_from_table(data, options, file)
     else:
         told = {
             "student": ids not in ([], ["student"]),

@@ -226,8 +226,8 @@ def test_a_path_names_one_file_and_is_no_pattern(saved, tmp_path, name):
 
 def test_padded_quotes_and_long_cells_are_read(saved):
     limit, essay = csv.field_size_limit(), "word " * 50_000
-    table = saved(f'"The" log\n"student" , "x" \n"a" , "1,5" \n"b" , "{essay}"\n')
-    assert list(table.text("x")) == ["1,5", essay.strip()]
+    table = saved(f'"The" log\n"student" , "x" \n"a" , "1,5" \n"b" , "{essay}"\n"c" , "" \n')
+    assert list(table.text("x").fillna("")) == ["1,5", essay.strip(), ""]
     assert csv.field_size_limit() == limit
 
 

@@ -67,7 +67,8 @@ def _records(
 ) -> Iterator[tuple[int, list[str]]]:
     """Yield each record that is not blank, with the line on which it starts."""
     mark = re.escape(delimiter)
-    padded_quote = re.compile(rf'"(?<=[^{mark}" ]") +(?={mark}|$)')  # strict mode refuses "a" , "b"
+    # Strict mode refuses the space in "a" , "b", so it is removed. A space within a quoted cell stays.
+    padded_quote = re.compile(rf'"(?<=[^{mark} ]")(?<![^{mark} ]"") +(?={mark}|$)')
     with options.open(path) as file:
         text = (padded_quote.sub('"', line) for line in islice(file, first_line - 1, None))
         reader = csv.reader(text, delimiter=delimiter, skipinitialspace=delimiter != " ", strict=strict)

@@ -1,4 +1,4 @@
-"""How people spell names, flags and missing values."""
+"""Lists how people spell names, flags and missing values."""
 
 import re
 import unicodedata
@@ -23,13 +23,13 @@ ROUNDED_ID_REASON = (
 
 
 def plain(name: str) -> str:
-    """A name without the letter case, spaces, underscores and full stop in which its spellings differ."""
+    """Remove the letter case, spaces, underscores and full stop in which a name's spellings differ."""
     return re.sub(
         r"[\s_]+|(?<=[^\W\d])-(?=\s*\w)|(?<=\w)\.$", "", unicodedata.normalize("NFKC", name)
     ).casefold()
 
 
 def spelled_like(name: str, names: Iterable[str]) -> list[str]:
-    """The names that `name` may mean: itself alone if it is there."""
+    """Give the names that `name` may mean, or only itself if it is among them."""
     alike = [other for other in names if plain(other) == plain(name)]
     return [name] if name in alike else alike

@@ -1,4 +1,4 @@
-"""A user's table, in which a column is parsed only when asked for, as the kind that the caller needs."""
+"""Holds a user's table. A column is parsed only when asked for, as the kind that the caller needs."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -33,7 +33,7 @@ SAMPLE_ROWS = 1000
 
 @dataclass(frozen=True)
 class Table:
-    """Methods take a column by any spelling that `find` accepts, and give one value for each row."""
+    """A table's methods take a column by any spelling that `find` accepts, and give a value for each row."""
 
     source: str
     columns: list[str]
@@ -59,7 +59,7 @@ class Table:
         )
 
     def get(self, name: str) -> str | None:
-        """The column that `name` means, whatever its letter case, spaces and underscores; or None."""
+        """Give the column that `name` means, whatever its letter case, spaces and underscores, or None."""
         alike = [name] if name in self.columns else spelled_like(name, self.columns)
         if len(alike) > 1:
             raise InvalidInput(f"{self.source} has several columns like {name}: {some(alike)}; rename one")
@@ -89,21 +89,21 @@ class Table:
         return pd.Series(as_text(self.load(self.find(name))), dtype="str")
 
     def strings(self, name: str) -> pd.Series:
-        """Any column as text without stray spaces. Only an empty cell is missing."""
+        """Give any column as text without stray spaces. Only an empty cell is missing."""
         return stripped(self.load(self.find(name)), [""])
 
     def ids(self, name: str) -> pd.Series:
-        """Text in which 007 and NA are ids. An id that was rounded like a number is refused."""
+        """Give text in which 007 and NA are ids. An id that was rounded like a number is refused."""
         ids = self.strings(name)
         self.refuse(name, ids.str.fullmatch(ROUNDED_ID), ROUNDED_ID_REASON)
         return ids
 
     def text(self, name: str) -> pd.Series:
-        """Text in which NA, null and their like are missing."""
+        """Give text in which NA, null and their like are missing."""
         return stripped(self.load(self.find(name)), NO_LABEL)
 
     def words(self, name: str, known: Sequence[str] | None = None) -> pd.Series:
-        """Labels such as actions, each in one spelling: that of `known`, or else the commonest."""
+        """Give labels such as actions, each in one spelling: that of `known`, or else the commonest."""
         cells = self.strings(name)
         written = list(cells.value_counts().index)
         spelling = {word: alike[0] for word in written if (alike := spelled_like(word, known or []))}
@@ -123,7 +123,7 @@ class Table:
         return values.astype("boolean")
 
     def numbers(self, name: str, out_of: float = 1) -> pd.Series:
-        """Finite floats divided by `out_of`, NaN where missing. 85% is 0.85, and true is 1."""
+        """Give finite floats divided by `out_of`, NaN where missing. 85% is 0.85, and true is 1."""
         values = self._floats(name, out_of)
         reason = f"is infinite or too large (beyond {LARGEST_NUMBER:g}); correct it or leave the cell empty"
         self.refuse(name, np.abs(values) > LARGEST_NUMBER, reason)
@@ -137,15 +137,12 @@ class Table:
         if column.null_count < len(column) and len(column) > SAMPLE_ROWS:
             column = column.drop_null()
             column = column.take(np.linspace(0, len(column) - 1, SAMPLE_ROWS).astype(int))
-        if numbers.parse_plain(as_text(column), ".") is not None:
-            return True
         cells = stripped(column, NO_VALUE).dropna()
-        return bool(
-            cells.str.lower().isin(FLAGS).all() or numbers.is_number(numbers.bare(cells)).mean() >= 0.5
-        )
+        is_flag, is_number = cells.str.lower().isin(FLAGS), numbers.is_number(numbers.bare(cells))
+        return bool(is_flag.all() or is_number.mean() >= 0.5)
 
     def times(self, name: str) -> pd.Series:
-        """UTC times, NaT where missing."""
+        """Give UTC times, NaT where missing."""
         column = self.load(self.find(name))
         if pa.types.is_timestamp(column.type):
             return pd.to_datetime(column.to_pandas(), utc=True).astype(times.TIME)
