@@ -15,6 +15,7 @@ from preceptor.core.rewards import nlg
 from preceptor_training.algorithms.bundling import train
 from preceptor_training.algorithms.scaling import RankScaler
 from preceptor_training.comparison.smoothing import Smoothed, mixture_results, smooth
+from preceptor_training.data.completion import complete_outcomes
 from preceptor_training.data.dataset import Dataset
 from preceptor_training.progress import say
 
@@ -38,8 +39,10 @@ class ClusterProfiles:
         """The episodes that have imitated choices, each with its cluster and its mean responsibility."""
         rows, _, responsibilities = self.smoothed
         weights = pd.DataFrame(responsibilities).groupby(self.dataset.decisions.episode[rows]).mean()
-        return self.dataset.episodes.loc[weights.index].assign(
-            cluster=weights.idxmax(axis=1), weight=weights.max(axis=1)
+        return (
+            complete_outcomes(self.dataset)
+            .loc[weights.index]
+            .assign(cluster=weights.idxmax(axis=1), weight=weights.max(axis=1))
         )
 
     def sizes(self) -> pd.DataFrame:
@@ -106,9 +109,6 @@ class ClusterProfiles:
         members = self.members.drop_duplicates("student")
         gain = nlg(members["pretest"].to_numpy(), members["posttest"].to_numpy(), clip=False)
         members = members.assign(**{"NLG (not clipped)": gain})
-        # Part of an episode has only part of its time and rewards.
-        unfinished = ~members["finished"] & members["posttest"].isna()
-        members.loc[unfinished, ["training_minutes", "reward"]] = np.nan
         named = [column for column in members if column.startswith(NAMED_POSTTEST)]
         records = []
         for outcome in ["pretest", "posttest", *named, "NLG (not clipped)", "training_minutes", "reward"]:
