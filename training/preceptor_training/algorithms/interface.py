@@ -1,6 +1,5 @@
 """What an algorithm's module provides: a `Settings` class, and `train(datasets, settings, seed)`."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +22,6 @@ class BaseSettings(BaseModel):
 class Trained:
     """What an algorithm's `train` returns."""
 
-    modules: Mapping[str, "PolicyModule | Rule"]  # by tutor name
+    modules: dict[str, "PolicyModule | Rule"]  # by tutor name
     results: dict[str, Any] = field(default_factory=dict)  # measured, for the manifest; JSON values
     summary: list[str] = field(default_factory=list)  # the same in a few lines, for people
