@@ -70,7 +70,7 @@ def for_each_tutor(
         results[name] = demos.record() | learnt.results | {"held_out_log_loss": round(learnt.log_loss, 5)}
         fit = f"Log loss in predicting held-out students' choices: {learnt.log_loss:.4f}"
         summary += [f"Tutor {name}", *(f"  {line}" for line in [*demos.describe(), *learnt.summary, fit])]
-    return Trained(modules, results, summary)
+    return Trained({**modules}, results, summary)
 
 
 class ImitationModule(PolicyModule):
