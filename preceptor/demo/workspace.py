@@ -42,6 +42,7 @@ class Workspace:
                 yield process
             finally:
                 process.terminate()
+                process.wait()  # after Ctrl-C, Popen itself waits only a quarter of a second
 
     def run(self, *arguments: str) -> str:
         with self.start(*arguments) as process:
