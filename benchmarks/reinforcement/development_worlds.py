@@ -34,7 +34,12 @@ WORLDS = [
     ),
     # Two features of 150 show the trait that matters.
     World(
-        "needle", lambda s: [s.traits[1], -s.traits[1]], 150, problems=10, shown=(4, 4, 2, 4, 0, 1), blur=0.5
+        "needle",
+        lambda s: [s.traits[1], -s.traits[1]],
+        150,
+        problems=10,
+        shown=(4, 4, 2, 4, 0, 1),
+        feature_noise=0.5,
     ),
     # Two levels: examples, then faded examples, then problems.
     World(
@@ -49,9 +54,9 @@ WORLDS = [
     # One action pays now and costs later; it is best for strong students, and at the end.
     World(
         "tiring",
-        lambda s: [3 + 0.8 * s.traits[0] - 3.5 * s.strain, -3.5 * s.strain + 0.5],
+        lambda s: [3 + 0.8 * s.traits[0] - 3.5 * s.fatigue, -3.5 * s.fatigue + 0.5],
         25,
-        foresight=lambda s: [2.5 + 0.8 * s.traits[0], 3.5 * (1 - 0.6 ** round(11 * (1 - s.time)))],
+        lookahead=lambda s: [2.5 + 0.8 * s.traits[0], 3.5 * (1 - 0.6 ** round(11 * (1 - s.time)))],
         noise=0.6,
     ),
     # A good tutor made the log and noted no probabilities; the first action drives weak students away.
@@ -61,6 +66,6 @@ WORLDS = [
         50,
         shown=(6, 8, 3, 3, 2, 1),
         logging=lambda s: [1.5 * s.traits[0], 0.0],
-        leaving=lambda s: [0.06 * (s.skill < -0.5), 0.002],
+        dropout=lambda s: [0.06 * (s.skill < -0.5), 0.002],
     ),
 ]

@@ -23,7 +23,7 @@ WORLDS = [
         20,
         problems=30,
         shown=(3, 2, 7, 2, 0, 1),
-        blur=0.5,
+        feature_noise=0.5,
     ),
     # What suits a student early in the course is wrong for them late in it.
     World(
@@ -42,7 +42,7 @@ WORLDS = [
         problems=6,
         step_gains=lambda s: [1.2 * s.traits[2], 0.6 - 0.6 * s.traits[2] ** 2, -1.2 * s.traits[2]],
         steps=4,
-        foresight=lambda s: [0.3 * s.skill, 1.0],
+        lookahead=lambda s: [0.3 * s.skill, 1.0],
     ),
     # A tutor that is nearly always right made the log, so there is little to gain and much to lose.
     World(
@@ -50,9 +50,9 @@ WORLDS = [
         lambda s: [s.traits[2] + 0.5 * s.traits[0], -s.traits[2] - 0.5 * s.traits[0]],
         15,
         shown=(2, 4, 1, 5, 0, 1),
-        blur=0.3,
+        feature_noise=0.3,
         logging=lambda s: [2.5 * s.traits[2], 0.0],
-        leaving=lambda s: [0.01, 0.01],
+        dropout=lambda s: [0.01, 0.01],
     ),
     # One action is better for everyone, among 150 features that do not matter.
     World("plain", lambda s: [0.6, -0.6], 150, problems=5, noise=1.3),

@@ -1,4 +1,4 @@
-"""d3rlpy's double DQN and CQL, given every help that ours get: scaling, components and corrected returns.
+"""d3rlpy's double DQN and CQL, given every help that ours get: scaling, components and residual returns.
 
 It has one action set and no masks, so it decides the problems, and steps stay random.
 """
@@ -12,9 +12,8 @@ import structlog
 import torch
 
 from preceptor.core.columns import PROBLEM
-from preceptor_training.algorithms.reinforcement.experience import Experience
+from preceptor_training.algorithms.reinforcement.experience import Experience, LearnerSettings
 from preceptor_training.algorithms.reinforcement.q_learning import TARGET_EVERY, projection, states
-from preceptor_training.algorithms.reinforcement.settings import LearnerSettings
 from preceptor_training.data.dataset import Dataset
 from preceptor_training.simulation.choosers import Chooser
 from preceptor_training.simulation.world import Classroom, Turn
@@ -29,9 +28,9 @@ class Rival(Chooser):
     ) -> None:
         """An `alpha` of zero gives double DQN."""
         d3rlpy.seed(seed)
-        self.experience = each = Experience.of(dataset.rows(dataset.decisions.level == PROBLEM), seed)
+        self.experience = each = Experience(dataset.rows(dataset.decisions.level == PROBLEM), seed)
         self.axes, ends = projection(each, components), (each.successor < 0).numpy()
-        outcome = each.outcome(SHARED.dropout_penalty)[each.episode]
+        outcome = each.residual_return(SHARED.dropout_penalty)[each.episode]
         columns = (
             states(each.features, self.axes, each.level).numpy(),
             each.action.numpy(),

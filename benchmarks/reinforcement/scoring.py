@@ -5,18 +5,15 @@ from argparse import ArgumentParser
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
-from importlib import import_module
 from typing import Any
 
 import numpy as np
-import torch
 from statsmodels.stats.weightstats import DescrStatsW
 
 from benchmarks.reinforcement.world import Logging
 from preceptor.core.bundle import Bundle
-from preceptor_training.algorithms.bundling import read_settings
+from preceptor_training.algorithms.bundling import fit, read_settings
 from preceptor_training.algorithms.exporting import TorchPolicy
-from preceptor_training.algorithms.registry import ALGORITHMS
 from preceptor_training.data.dataset import Dataset
 from preceptor_training.simulation import choosers
 from preceptor_training.simulation.playing import simulate, true_values
@@ -29,10 +26,10 @@ FRESH = 10_000  # added to a seed, for the students on whom its policies are sco
 
 
 def learn(algorithm: str, datasets: Sequence[Dataset], seed: int, **settings: Any) -> dict[str, TorchPolicy]:
-    torch.manual_seed(seed)
+    """Train without exporting, which saves seconds, and return each tutor's policy."""
     checked = read_settings(algorithm, settings)
-    graphs = import_module(ALGORITHMS[algorithm]).train(datasets, checked, seed).modules
-    return {name: TorchPolicy(graph, checked.exploration) for name, graph in graphs.items()}
+    modules = fit(algorithm, datasets, checked, seed).modules
+    return {name: TorchPolicy(module, checked.exploration) for name, module in modules.items()}
 
 
 @cache

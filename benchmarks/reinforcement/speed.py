@@ -9,11 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
-
 from benchmarks.reinforcement.scoring import CLASSES, SEEDS
 from preceptor_training.algorithms.reinforcement import cql
-from preceptor_training.algorithms.reinforcement.q_learning import TARGET_EVERY, QLearner, transitions
+from preceptor_training.algorithms.reinforcement.q_learning import TARGET_EVERY, QLearner, replay_buffer
 from preceptor_training.simulation.playing import simulate
 
 
@@ -46,9 +44,9 @@ def updates() -> None:
     for width, batch in [(64, 256), (64, 32), (256, 256)]:
         settings = cql.Settings(width=width, batch=batch)
         rival = Rival(dataset, 0, settings.components, settings.conservatism, width, batch_size=batch)
-        everyone = np.ones(len(dataset.episodes), dtype=bool)
-        learner = QLearner(transitions(rival.experience, rival.axes, settings, everyone), settings)
-        ours = rate(lambda count, q=learner: [q.improve(TARGET_EVERY) for _ in range(count // TARGET_EVERY)])
+        returns = rival.experience.residual_return(settings.dropout_penalty)
+        learner = QLearner(replay_buffer(rival.experience, rival.axes, returns, settings.discount), settings)
+        ours = rate(lambda count, q=learner: [q.update(TARGET_EVERY) for _ in range(count // TARGET_EVERY)])
         theirs = rate(rival.fit)
         print(f"| {width} | {batch} | {ours:.0f} | {theirs:.0f} | {ours / theirs:.1f} |", flush=True)
 

@@ -1,4 +1,4 @@
-"""A small simulated tutor whose truth is known: choices raise a hidden skill, and features blur it."""
+"""A small simulated tutor whose truth is known: choices raise a hidden skill that features measure."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -28,27 +28,27 @@ class World:
     problems: int = 12
     step_gains: ByAction | None = None  # likewise for the steps of an action that permits several
     steps: int = 6
-    # How many features show the skill, each trait, the strain and the time. The others are noise.
+    # How many features show the skill, each trait, the fatigue and the time. The others are noise.
     shown: tuple[int, ...] = (6, 3, 3, 3, 2, 1)
-    blur: float = 0.7
+    feature_noise: float = 0.7
     noise: float = 1.0
-    foresight: ByAction | None = None  # the reference's view, where the largest gain now is not the best
+    lookahead: ByAction | None = None  # the reference's view, where the largest gain now is not the best
     logging: ByAction | None = None  # logits of a tutor that logs no probabilities; by default it is random
-    leaving: ByAction | None = None  # the chance of dropping out after each action
+    dropout: ByAction | None = None  # the chance of dropping out after each action
 
     @cached_property
     def tutor(self) -> Tutor:
         return Tutor(name=self.name, features=[f"x{n}" for n in range(self.features)], actions=self.actions)
 
     @cached_property
-    def sensors(self) -> tuple[np.ndarray, np.ndarray]:
+    def measurement_model(self) -> tuple[np.ndarray, np.ndarray]:
         rng = np.random.default_rng(crc32(self.name.encode()))
         loadings = np.zeros((self.features, len(self.shown) + NUISANCES))
         source = np.repeat(np.arange(len(self.shown)), self.shown)
         loadings[np.arange(len(source)), source] = rng.choice([-1, 1], len(source))
-        loud = np.where(np.arange(self.features) < len(source), 0.3, 1.2)
+        nuisance_scale = np.where(np.arange(self.features) < len(source), 0.3, 1.2)
         nuisance = len(self.shown) + rng.integers(NUISANCES, size=self.features)
-        loadings[np.arange(self.features), nuisance] = loud * rng.standard_normal(self.features)
+        loadings[np.arange(self.features), nuisance] = nuisance_scale * rng.standard_normal(self.features)
         return rng.permutation(loadings), rng.uniform(0.1, 1.2, self.features)
 
     def enrol(self, count: int, rng: np.random.Generator) -> "Students":
@@ -66,7 +66,7 @@ class Students:
         self.skill = self.start = rng.standard_normal(count)
         self.traits = rng.standard_normal((3, count))  # two are fixed, and the last drifts
         self.nuisance = rng.standard_normal((NUISANCES, count))
-        self.strain = np.full(count, 0.5)  # a fading count of the first action
+        self.fatigue = np.full(count, 0.5)  # a fading count of the first action
         self.previous = self.current = np.full(count, -1)  # problem actions
         self.present = np.ones(count, dtype=bool)
         self.pretest = np.full(count, np.nan)
@@ -89,10 +89,10 @@ class Students:
     def pending(self) -> Turn | None:
         if self.problem == self.world.problems:
             return None
-        (loadings, skew), level = self.world.sensors, STEP if self.step else PROBLEM
+        (loadings, skew), level = self.world.measurement_model, STEP if self.step else PROBLEM
         time = np.full_like(self.skill, 3.5 * self.time - 1.75)
-        seen = (loadings @ np.vstack([self.skill, self.traits, 4 * self.strain - 2, time, self.nuisance])).T
-        seen = np.exp(skew * (seen + self.world.blur * self.rng.standard_normal(seen.shape)))
+        seen = (loadings @ np.vstack([self.skill, self.traits, 4 * self.fatigue - 2, time, self.nuisance])).T
+        seen = np.exp(skew * (seen + self.world.feature_noise * self.rng.standard_normal(seen.shape)))
         self.seen = np.where(self.rng.random(seen.shape) < 0.02, np.nan, seen).astype(np.float32)
         self.allowed = self.world.tutor.open_actions(np.full(len(time), level), self.current)
         return Turn(level, f"p{self.problem + 1}", self.present, self.allowed)
@@ -101,7 +101,7 @@ class Students:
         return self.seen
 
     def reference(self) -> np.ndarray:
-        view = self.world.step_gains if self.step else self.world.foresight or self.world.gains
+        view = self.world.step_gains if self.step else self.world.lookahead or self.world.gains
         return np.where(self.allowed, self.table(view), -np.inf).argmax(axis=1)
 
     def take(self, action: np.ndarray) -> None:
@@ -116,18 +116,18 @@ class Students:
 
     def _end_problem(self) -> None:
         world, rng, count = self.world, self.rng, len(self.skill)
-        if world.leaving:
+        if world.dropout:
             self.present = self.present & (
-                rng.random(count) >= self.table(world.leaving)[self.everyone, self.current]
+                rng.random(count) >= self.table(world.dropout)[self.everyone, self.current]
             )
         self.skill = self.skill + 0.3 / np.sqrt(world.problems) * rng.standard_normal(count)
         self.traits[2] = 0.8 * self.traits[2] + 0.6 * rng.standard_normal(count)
         self.nuisance = 0.9 * self.nuisance + 0.436 * rng.standard_normal(self.nuisance.shape)
-        self.strain, self.previous = 0.6 * self.strain + 0.4 * (self.current == 0), self.current
+        self.fatigue, self.previous = 0.6 * self.fatigue + 0.4 * (self.current == 0), self.current
         self.problem += 1
 
     def scores(self) -> Scores:
-        """Leaving is as bad as a loss of one standard deviation of the noise."""
+        """Dropping out is as bad as a loss of one standard deviation of the noise."""
         gain, noise = self.skill - self.start, self.world.noise
         reward = gain + 0.5 * self.start + noise * self.rng.standard_normal(len(gain))
         logged = {"reward": np.where(self.present, reward, np.nan)}

@@ -72,12 +72,24 @@ class CrossFittedRidge:
 
 def out_of_fold(inputs: np.ndarray, target: np.ndarray, folds: np.ndarray) -> np.ndarray:
     """Return each row's out-of-fold prediction, with an intercept and a tuned penalty. NaN is no target."""
+    model, targets = _tuned(inputs, target, folds)
+    return model.predict(targets)[:, 0]
+
+
+def fold_average(inputs: np.ndarray, target: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """Return the mean prediction of `out_of_fold`'s models: one function for all rows, and not held out."""
+    model, targets = _tuned(inputs, target, folds)
+    coefficients = model.coefficients(targets).mean(axis=0)[:, 0].astype(inputs.dtype)
+    return coefficients[0] + inputs @ coefficients[1:]
+
+
+def _tuned(inputs: np.ndarray, target: np.ndarray, folds: np.ndarray) -> tuple[CrossFittedRidge, np.ndarray]:
     known = ~np.isnan(target)
     design = np.hstack([np.ones((len(inputs), 1), inputs.dtype), inputs])
     model = CrossFittedRidge(design, folds, known.astype(float), penalised=np.arange(design.shape[1]) > 0)
     targets = np.where(known, target, 0)[:, None]
     model.tune(targets, PENALTIES * (known.sum() + 1))
-    return model.predict(targets)[:, 0]
+    return model, targets
 
 
 def _solve(gram: np.ndarray, moment: np.ndarray, penalty: float | np.ndarray) -> np.ndarray:

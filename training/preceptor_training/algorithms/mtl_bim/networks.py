@@ -1,5 +1,15 @@
-"""A VAE for each tutor, and the networks that all share. Actions are numbered across tutors, by name."""
+"""The world model's networks. Each domain has its own VAE, and all domains share the rest.
 
+    encoder, decoder           s_t ~ q(s_t | o_t),  o_t = dec(s_t)      VAE.encode, VAE.decode
+    deterministic state model  h_t = f(h_{t-1}, s_t, a_{t-1})           RSSM.advance
+    stochastic state model     s_{t+1} ~ p(s_{t+1} | h_t, s_t, a_t)     RSSM.transition
+    reward model               r_t = R(h_t, s_t, a_t)                   RewardModel
+
+The paper's h_t comes before s_t. Ours has already taken in the current problem's s_t, and advances only once
+a problem.
+"""
+
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -8,135 +18,148 @@ from torch import Tensor, nn
 from preceptor.core.columns import LEVELS, PROBLEM
 from preceptor_training.algorithms.mtl_bim.settings import Settings
 from preceptor_training.algorithms.policy_module import masked_log_softmax
-from preceptor_training.algorithms.reinforcement.advantages import centre
 from preceptor_training.stats.pca import principal_axes
 
-BOUND = 4  # on every latent
+LATENT_BOUND = 4
 
 
 class Gaussian(NamedTuple):
+    """A normal distribution with diagonal covariance."""
+
     mean: Tensor
-    spread: Tensor
-
-    def sample(self) -> Tensor:
-        return self.mean + self.spread * torch.randn_like(self.mean)
+    std: Tensor
 
 
-class State(NamedTuple):
-    """A decision as the shared networks see it. `memory` has taken in the current problem's latent."""
+class ModelState(NamedTuple):
+    """The RSSM's state at a decision, with the context that is known without a model."""
 
-    latent: Tensor
-    memory: Tensor
-    previous: Tensor  # one-hot: the last problem's action for a problem, the last action for a step
-    time: Tensor  # problems so far, over the tutor's usual number
+    latent: Tensor  # the stochastic state s
+    recurrent: Tensor  # the deterministic state h
+    previous_action: Tensor  # one-hot
+    time: Tensor
     level: Tensor
-    tutor: Tensor  # one-hot
+    domain: Tensor  # one-hot
     allowed: Tensor
 
-    def __call__(self, rows: Tensor) -> "State":
-        return State(*(part[rows] for part in self))
+    def take(self, rows: Tensor) -> "ModelState":
+        return ModelState(*(part[rows] for part in self))
 
     def context(self) -> Tensor:
-        return torch.cat([self.previous, 3 * self.time[:, None] - 1.5, self.tutor], dim=1)
+        return torch.cat([self.previous_action, 3 * self.time[:, None] - 1.5, self.domain], dim=1)
 
-    def vector(self) -> Tensor:
-        return torch.cat([self.latent, self.memory, self.context(), self.level[:, None].float()], dim=1)
+    def recurrent_input(self) -> Tensor:
+        return torch.cat([self.latent, self.context()], dim=1)
 
-
-def joined(states: list[State]) -> State:
-    return State(*map(torch.cat, zip(*states, strict=True)))
-
-
-def bounded(latent: Tensor) -> Tensor:
-    return BOUND * torch.tanh(latent / BOUND)
+    def features(self) -> Tensor:
+        return torch.cat([self.latent, self.recurrent, self.context(), self.level[:, None].float()], dim=1)
 
 
-def network(inputs: int, width: int, outputs: int, depth: int = 1) -> nn.Sequential:
-    """It starts at zero: an untrained head prefers no action."""
-    hidden = [
-        part for size in [inputs] + [width] * (depth - 1) for part in (nn.Linear(size, width), nn.SiLU())
-    ]
+def concatenate(states: Iterable[ModelState]) -> ModelState:
+    return ModelState(*map(torch.cat, zip(*states, strict=True)))
+
+
+def mlp(inputs: int, width: int, outputs: int, depth: int = 1) -> nn.Sequential:
+    """Return a multilayer perceptron whose output starts at zero, so that untrained it prefers no action."""
+    sizes = [inputs] + [width] * (depth - 1)
+    hidden = [part for size in sizes for part in (nn.Linear(size, width), nn.SiLU())]
     last = nn.Linear(width, outputs)
     nn.init.zeros_(last.weight), nn.init.zeros_(last.bias)
     return nn.Sequential(*hidden, last)
 
 
+class TwoLevelMLP(nn.Module):
+    """An MLP with one output head for problems and another for steps."""
+
+    def __init__(self, inputs: int, width: int, outputs: int, depth: int = 1) -> None:
+        super().__init__()
+        self.layers = mlp(inputs, width, len(LEVELS) * outputs, depth)
+
+    def forward(self, inputs: Tensor, level: Tensor) -> Tensor:
+        problem, step = self.layers(inputs).chunk(2, dim=1)
+        return torch.where((level == PROBLEM)[:, None], problem, step)
+
+
 class VAE(nn.Module):
-    """It starts as principal components, which a few hundred updates would not find."""
+    """One domain's variational autoencoder. It starts as PCA, which a few hundred updates would not find."""
 
     def __init__(self, scaled: Tensor, settings: Settings) -> None:
         super().__init__()
         features, latents = scaled.shape[1], settings.latents
         axes, variances = (torch.tensor(part[..., :latents]) for part in principal_axes(scaled.numpy()))
-        spread, spare = variances.sqrt().clamp(min=0.7), (0, latents - len(variances))
-        self.axes, self.loadings = (nn.functional.pad(part, spare) for part in (axes / spread, axes * spread))
-        self.damping = min(2 / features**0.5, 1)  # Adam moves every weight alike, however many there are
-        self.turn = nn.Parameter(torch.zeros(features, latents))
-        self.encoder = network(features, settings.width // 2, latents)
-        self.log_spread = nn.Parameter(torch.full((latents,), -2.0))
-        self.decoder = network(latents, settings.width // 2, features)
+        std, padding = variances.sqrt().clamp(min=0.7), (0, latents - len(variances))
+        self.axes, self.loadings = (nn.functional.pad(part, padding) for part in (axes / std, axes * std))
+        # Adam moves every weight equally far, so without this a wide input would move the latent further.
+        self.input_scale = min(2 / features**0.5, 1)
+        self.axes_offset = nn.Parameter(torch.zeros(features, latents))
+        self.encoder = mlp(features, settings.width // 2, latents)
+        self.log_std = nn.Parameter(torch.full((latents,), -2.0))
+        self.decoder = mlp(latents, settings.width // 2, features)
 
-    def encode(self, scaled: Tensor) -> Tensor:
-        return bounded(scaled @ (self.axes + self.damping * self.turn) + self.encoder(self.damping * scaled))
+    def encode(self, scaled: Tensor) -> Gaussian:
+        """Return the posterior q(s | o)."""
+        linear = scaled @ (self.axes + self.input_scale * self.axes_offset)
+        mean = linear + self.encoder(self.input_scale * scaled)
+        return Gaussian(LATENT_BOUND * torch.tanh(mean / LATENT_BOUND), self.log_std.exp())
 
     def decode(self, latent: Tensor) -> Tensor:
         return latent @ self.loadings.T + self.decoder(latent)
 
 
-class Verdict(NamedTuple):
-    """For each action. Rewards and doubts are in units of the level's typical reward."""
+class RSSM(nn.Module):
+    """The recurrent state-space model (Hafner et al., 2019)."""
 
-    reward: Tensor
-    doubt: Tensor
-    log_anchor: Tensor
-
-
-class Shared(nn.Module):
-    def __init__(self, actions: int, tutors: int, settings: Settings) -> None:
+    def __init__(self, actions: int, domains: int, settings: Settings) -> None:
         super().__init__()
-        self.settings = settings
-        seen = settings.latents + actions + 1 + tutors
-        state, width = seen + settings.memory + 1, settings.width
-        self.cell = nn.GRUCell(seen, settings.memory)
-        self.transition = network(state + actions, width, len(LEVELS) * 2 * settings.latents)
-        self.reward = network(state, width, len(LEVELS) * len(Verdict._fields) * actions, depth=2)
-        self.value = network(state, width, len(LEVELS), depth=2)
-        self.actor = network(state, width // 2, len(LEVELS) * actions)
+        inputs, self.enabled = settings.latents + actions + 1 + domains, settings.world_model
+        self.state_size = inputs + settings.memory + 1  # the width of ModelState.features
+        self.cell = nn.GRUCell(inputs, settings.memory)
+        self.prior = TwoLevelMLP(self.state_size + actions, settings.width, 2 * settings.latents)
 
-    def remember(self, seen: Tensor, memory: Tensor) -> Tensor:
-        """The deterministic half of the recurrent state-space model. It advances once a problem."""
-        return self.cell(seen, memory) if self.settings.world_model else memory
+    def advance(self, inputs: Tensor, recurrent: Tensor) -> Tensor:
+        """Return the deterministic state after a problem's `recurrent_input`."""
+        return self.cell(inputs, recurrent) if self.enabled else recurrent
 
-    def expect(self, state: State, action: Tensor, level: Tensor) -> Gaussian:
-        """Its stochastic half: the latent of the next decision at `level`, after a one-hot action."""
-        shift, log_spread = _head(self.transition(torch.cat([state.vector(), action], dim=1)), level).chunk(
-            2, 1
-        )
-        return Gaussian(0.7 * state.latent + shift, 0.05 + 0.6 * log_spread.clamp(max=1.5).exp())
+    def transition(self, state: ModelState, action: Tensor, level: Tensor) -> Gaussian:
+        """Return the prior over the latent of the next decision at `level`, after a one-hot action."""
+        shift, log_std = self.prior(torch.cat([state.features(), action], dim=1), level).chunk(2, dim=1)
+        return Gaussian(0.7 * state.latent + shift, 0.05 + 0.6 * log_std.clamp(max=1.5).exp())
 
-    def judge(self, state: State) -> Verdict:
-        reward, doubt, logits = _head(self.reward(state.vector()), state.level).chunk(3, dim=1)
-        return Verdict(reward, doubt, masked_log_softmax(3 * logits, state.allowed))
+    def observe(self, state: ModelState, sequence: Tensor, position: Tensor) -> ModelState:
+        """Fill in the deterministic states of real decisions, by unrolling over each sequence's problems.
 
-    def worth(self, state: State) -> Tensor:
-        return 3 * _head(self.value(state.vector()), state.level)[:, 0]
-
-    def ahead(self, state: State) -> Tensor:
-        """The actor's own part: what each action is worth beyond its reward."""
-        return _head(self.actor(state.vector()), state.level)
-
-    def act(self, state: State, sharpness: Tensor) -> tuple[Tensor, Tensor]:
-        """The actor's logits, and the rewards that it goes by: less the ensemble's disagreement.
-
-        Anchor * exp(sharpness * Q) is the policy that maximises Q - KL(policy, anchor) / sharpness.
+        `position` counts the problems up to and including each decision, so a step gets its problem's state.
         """
-        verdict = self.judge(state)
-        reward = verdict.reward - self.settings.pessimism * verdict.doubt
-        return verdict.log_anchor + sharpness[:, None] * (reward + self.ahead(state)), (
-            centre(reward, verdict.log_anchor.exp()) if self.settings.redistribute else reward
-        )
+        problem, inputs, sequences = state.level == PROBLEM, state.recurrent_input(), int(sequence.max()) + 1
+        padded = torch.zeros(int(position.max()), sequences, inputs.shape[1])
+        recurrent = [torch.zeros(sequences, self.cell.hidden_size)]
+        for problems in padded.index_put((position[problem] - 1, sequence[problem]), inputs[problem]):
+            recurrent.append(self.advance(problems, recurrent[-1]))
+        return state._replace(recurrent=torch.stack(recurrent)[position, sequence])
+
+    def imagine(
+        self, state: ModelState, action: Tensor, noise: Tensor, level: int, time: Tensor, allowed: Tensor
+    ) -> ModelState:
+        """Sample the state of the next decision at `level`, whose time and allowed actions are given.
+
+        `noise` is standard normal. Passing it in lets several actions be compared on common random numbers.
+        """
+        taken, levels = torch.eye(allowed.shape[1])[action], torch.full_like(action, level)
+        prior = self.transition(state, taken, levels)
+        latent = (prior.mean + prior.std * noise).clamp(-LATENT_BOUND, LATENT_BOUND)
+        after = ModelState(latent, state.recurrent, taken, time, levels, state.domain, allowed)
+        if level == PROBLEM:
+            return after._replace(recurrent=self.advance(after.recurrent_input(), state.recurrent))
+        return after
 
 
-def _head(outputs: Tensor, level: Tensor) -> Tensor:
-    problem, step = outputs.chunk(2, dim=1)
-    return torch.where((level == PROBLEM)[:, None], problem, step)
+class RewardModel(nn.Module):
+    """Predicts every action's reward. Its two other outputs are our own."""
+
+    def __init__(self, state_size: int, actions: int, width: int) -> None:
+        super().__init__()
+        self.network = TwoLevelMLP(state_size, width, 3 * actions, depth=2)
+
+    def forward(self, state: ModelState) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the rewards, their posterior standard deviations, and the log of the reference policy."""
+        reward, std, logits = self.network(state.features(), state.level).chunk(3, dim=1)
+        return reward, std, masked_log_softmax(3 * logits, state.allowed)

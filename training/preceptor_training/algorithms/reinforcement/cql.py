@@ -1,9 +1,14 @@
-"""`cql`: conservative Q-learning, which is `dqn` with a penalty on actions that the log seldom took."""
+"""`cql`: conservative Q-learning (Kumar et al., 2020), with the CQL(H) penalty for discrete actions.
+
+    loss = dqn's loss + conservatism * (logsumexp Q(s, .) - Q(s, a))
+
+The penalty lowers the values of actions that the log seldom took. `conservatism` is the paper's alpha, and
+`QLearner.update` computes the loss.
+"""
 
 from pydantic import Field
 
-from preceptor_training.algorithms.reinforcement.dqn import train
-from preceptor_training.algorithms.reinforcement.q_learning import QSettings
+from preceptor_training.algorithms.reinforcement.q_learning import QSettings, train
 
 __all__ = ["Settings", "train"]
 

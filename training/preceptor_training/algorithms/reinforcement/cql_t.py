@@ -1,4 +1,9 @@
-"""`cql-t`: `cql` on a reward that also counts time, z(NLG) - time_weight * z(log training time)."""
+"""`cql-t`: `cql` on a return that also counts time. z standardises, and NLG is normalised learning gain.
+
+    return = z(NLG) - time_weight * z(log training time)
+
+The loss is `cql`'s.
+"""
 
 from collections.abc import Sequence
 
@@ -9,9 +14,9 @@ from preceptor.core.errors import InvalidInput
 from preceptor.core.rewards import nlg
 from preceptor_training.algorithms.interface import Trained
 from preceptor_training.algorithms.reinforcement import cql
-from preceptor_training.algorithms.reinforcement.experience import Experience
-from preceptor_training.algorithms.reinforcement.q_learning import train_each
-from preceptor_training.algorithms.reinforcement.returns import standard_returns
+from preceptor_training.algorithms.reinforcement.experience import Experience, collect
+from preceptor_training.algorithms.reinforcement.q_learning import fit_q_network
+from preceptor_training.algorithms.reinforcement.returns import standardise_returns
 from preceptor_training.data.dataset import Dataset
 from preceptor_training.data.influence import winsorise
 
@@ -21,10 +26,11 @@ class Settings(cql.Settings):
 
 
 def timed_rewards(dataset: Dataset, time_weight: float) -> np.ndarray:
-    """Where there are no test scores, the tutor's own reward stands in for NLG."""
+    """Return each episode's reward. Where there are no test scores, the tutor's own reward replaces NLG."""
     episodes = dataset.episodes
     gain = nlg(episodes["pretest"].to_numpy(), episodes["posttest"].to_numpy())
-    gain = standard_returns(dataset, episodes["reward"].to_numpy() if np.isnan(gain).all() else gain).standard
+    gain = episodes["reward"].to_numpy() if np.isnan(gain).all() else gain
+    gain = standardise_returns(dataset, gain).values
     minutes = episodes["training_minutes"].to_numpy()
     timed = (minutes > 0) & ~np.isnan(gain)
     if not timed.any():
@@ -36,7 +42,6 @@ def timed_rewards(dataset: Dataset, time_weight: float) -> np.ndarray:
 
 
 def train(datasets: Sequence[Dataset], settings: Settings, seed: int) -> Trained:
-    seen = (dataset.without_forced_steps() for dataset in datasets)
-    return train_each(
-        (Experience.of(d, seed, timed_rewards(d, settings.time_weight)) for d in seen), settings
-    )
+    shortened = (dataset.without_forced_steps() for dataset in datasets)
+    experiences = (Experience(each, seed, timed_rewards(each, settings.time_weight)) for each in shortened)
+    return collect(fit_q_network(experience, settings) for experience in experiences)

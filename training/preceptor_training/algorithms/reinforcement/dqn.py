@@ -1,14 +1,11 @@
-"""`dqn`: double DQN on the log, one network for each tutor."""
+"""`dqn`: double DQN (van Hasselt et al., 2016) on the log, with one network for each tutor.
 
-from collections.abc import Sequence
+    loss = huber(Q(s, a) - r - discount * Q_target(s', argmax Q(s', .)))
 
-from preceptor_training.algorithms.interface import Trained
-from preceptor_training.algorithms.reinforcement.experience import Experience
-from preceptor_training.algorithms.reinforcement.q_learning import QSettings, train_each
-from preceptor_training.data.dataset import Dataset
+`QLearner.update` computes the loss.
+"""
 
-Settings = QSettings
+from preceptor_training.algorithms.reinforcement.q_learning import QSettings as Settings
+from preceptor_training.algorithms.reinforcement.q_learning import train
 
-
-def train(datasets: Sequence[Dataset], settings: Settings, seed: int) -> Trained:
-    return train_each((Experience.of(dataset, seed) for dataset in datasets), settings)
+__all__ = ["Settings", "train"]

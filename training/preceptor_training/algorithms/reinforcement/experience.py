@@ -1,168 +1,147 @@
-"""A dataset as a reinforcement learner needs it: scaled, in episode order, with returns and propensities."""
+"""A dataset prepared for reinforcement learning: scaled, in episode order, with returns and propensities."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Self
+from typing import Any
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from preceptor.core.columns import NONE, PROBLEM
-from preceptor.core.tutor import Tutor
-from preceptor_training.algorithms.reinforcement.returns import (
-    FOLDS,
-    Returns,
-    background,
-    foreseen,
-    standard_returns,
-)
+from preceptor_training.algorithms.interface import BaseSettings, Trained
+from preceptor_training.algorithms.policy_module import PolicyModule
+from preceptor_training.algorithms.reinforcement.returns import pretreatment_covariates, standardise_returns
 from preceptor_training.algorithms.scaling import RankScaler
 from preceptor_training.data.dataset import Dataset
 from preceptor_training.data.propensities import logging_probabilities
+from preceptor_training.stats.cross_fitting import student_folds
+from preceptor_training.stats.ridge import out_of_fold
 
-# An estimate this high is taken for a fixed rule, whose choices say nothing of the other actions.
-RULED = 0.96
-LEAST_KEPT = 0.2  # of a rare action's probability, so that evidence can still raise it
+# An estimated propensity this high is taken for a deterministic rule, which gives no overlap.
+DETERMINISTIC = 0.96
+# The reference policy keeps this share of a rare action's propensity, so that evidence can still raise it.
+REFERENCE_FLOOR = 0.2
 MOST_ROWS = 20_000
 
 
-@dataclass(frozen=True)
+class LearnerSettings(BaseSettings):
+    """The settings that all reinforcement learners share."""
+
+    exploration: float = Field(0.05, ge=0, le=1, description="Share of choices made uniformly at random")
+    dropout_penalty: float = Field(2, ge=0, le=100, description="What a drop-out costs, in return SDs")
+
+
 class Experience:
-    """Tensors have a row for each decision that a policy's memory sees; arrays have one for each episode."""
+    """One tutor's log without its forced steps. A decision is free if it allowed more than one action.
 
-    dataset: Dataset
-    scaler: RankScaler
-    features: Tensor
-    episode: Tensor
-    level: Tensor
-    allowed: Tensor
-    action: Tensor
-    logging: Tensor  # the logging policy's probability of each action
-    reward: Tensor  # logged along the way, on the returns' scale
-    returns: Returns
-    folds: np.ndarray
-    estimated: Tensor  # the free decisions whose probability was not logged
+    Tensors have a row for each decision, and arrays have one for each episode. `rewards`, if given, replace
+    the episodes' own.
+    """
 
-    @classmethod
-    def of(cls, dataset: Dataset, seed: int, rewards: np.ndarray | None = None) -> Self:
-        """`rewards`, one for each episode, stand in for the tutor's own."""
-        own = rewards is None and dataset.tutor.reward == "logged"
-        dataset = dataset.without_forced_steps()
-        returns = standard_returns(
-            dataset, dataset.episodes["reward"].to_numpy() if rewards is None else rewards
-        )
-        if (np.diff(dataset.decisions.episode) < 0).any():
-            order = np.argsort(dataset.decisions.episode, kind="stable")
-            table = dataset.table.iloc[order].reset_index(drop=True)
-            dataset = replace(dataset, table=table, decisions=dataset.decisions[order])
-        rows = dataset.decisions
-        logging, estimated = logging_probabilities(dataset, seed)
-        along = own * dataset.rewards / returns.scale
-        # Hundreds of steps must not set the scale for a dozen problems.
+    def __init__(self, dataset: Dataset, seed: int, rewards: np.ndarray | None = None) -> None:
+        self.dataset = dataset = dataset.without_forced_steps().sorted_by_episode()
+        self.tutor, rows = dataset.tutor, dataset.decisions
+        self.episode, self.level = torch.tensor(rows.episode), torch.tensor(rows.level)
+        self.allowed, self.action = torch.tensor(rows.allowed), torch.tensor(rows.action)
+        self.folds = student_folds(dataset.students, seed)
+        self.first_row = torch.searchsorted(self.episode, torch.arange(len(self.folds)))
+
+        logged = rewards is None and self.tutor.reward == "logged"
+        rewards = dataset.episodes["reward"].to_numpy() if rewards is None else rewards
+        self.returns = standardise_returns(dataset, rewards)
+        # These are the rewards logged during an episode, on the scale of the returns.
+        self.reward = torch.tensor(logged * dataset.rewards / self.returns.scale, dtype=torch.float32)
+
+        self.free = torch.tensor(dataset.free)
+        levels: list[int] = self.level[self.free].unique().tolist()
+        self.free_rows = {level: (self.free & (self.level == level)).nonzero()[:, 0] for level in levels}
+        self.top_level = min(levels)  # problems, unless the tutor chooses only steps
+
+        propensities, estimated = logging_probabilities(dataset, seed)
+        self.propensities, self.estimated = torch.tensor(propensities).float(), torch.tensor(estimated)
+
+        # Each level is sampled apart, or hundreds of steps would set the scale for a dozen problems.
         rng = np.random.default_rng(seed)
         sample = [rng.permutation(np.flatnonzero(rows.level == level))[:15_000] for level in range(2)]
-        scaler = RankScaler(rows.inputs[np.concatenate(sample)])
-        return cls(
-            dataset,
-            scaler,
-            scaler.scale(rows.inputs),
-            torch.tensor(rows.episode),
-            torch.tensor(rows.level),
-            torch.tensor(rows.allowed),
-            torch.tensor(rows.action),
-            torch.tensor(logging, dtype=torch.float32),
-            torch.tensor(along, dtype=torch.float32),
-            returns,
-            dataset.folds(FOLDS, seed),
-            torch.tensor(estimated),
-        )
-
-    @property
-    def tutor(self) -> Tutor:
-        return self.dataset.tutor
+        self.scaler = RankScaler(rows.inputs[np.concatenate(sample)])
+        self.features = self.scaler.scale(rows.inputs)
 
     @cached_property
-    def free(self) -> Tensor:
-        return torch.tensor(self.dataset.free)
-
-    @cached_property
-    def levels(self) -> dict[int, Tensor]:
-        """The free rows of each level that has any."""
-        return {
-            level: (self.free & (self.level == level)).nonzero()[:, 0]
-            for level in self.level[self.free].unique().tolist()
-        }
-
-    @cached_property
-    def first(self) -> Tensor:
-        return torch.searchsorted(self.episode, torch.arange(len(self.folds)))
-
-    @cached_property
-    def centred(self) -> Tensor:
-        """The action's indicator less its probability: it has mean zero whatever came before."""
-        ruled = self.estimated & (self.logging.amax(dim=1) > RULED)
-        return (torch.eye(self.allowed.shape[1])[self.action] - self.logging) * ~ruled[:, None]
+    def centred_action(self) -> Tensor:
+        """The one-hot action less its propensities, which is the R-learner's treatment residual."""
+        no_overlap = self.estimated & (self.propensities.amax(dim=1) > DETERMINISTIC)
+        return (torch.eye(self.allowed.shape[1])[self.action] - self.propensities) * ~no_overlap[:, None]
 
     @cached_property
     def successor(self) -> Tensor:
-        """The next problem for a problem, the next row for a step, and NONE at an episode's end."""
+        """The next problem's row for a problem, the next row for a step, and NONE at an episode's end."""
         successor = torch.arange(1, len(self.episode) + 1)
         problems = (self.level == PROBLEM).nonzero()[:, 0]
         successor[problems] = torch.cat([problems[1:], torch.tensor([len(self.episode)])])[: len(problems)]
         same = torch.cat([self.episode, torch.tensor([NONE])])[successor] == self.episode
         return torch.where(same, successor, NONE)
 
-    @cached_property
-    def surprise(self) -> np.ndarray:
-        """The standard return less a cross-fitted baseline from the first state, pretest and cohort."""
-        known = np.hstack([background(self.dataset), self.features[self.first].numpy()])
-        return self.returns.standard - foreseen(known, self.returns.standard, self.folds)
+    def residual_return(self, dropout_penalty: float) -> np.ndarray:
+        """Return each episode's return less a cross-fitted baseline from its first state, pretest and cohort.
 
-    def outcome(self, dropout_penalty: float) -> np.ndarray:
-        """`surprise`, in which a drop-out counts as a bad episode; NaN where still missing."""
-        outcome = np.where(self.returns.left, -dropout_penalty, self.surprise)
-        return outcome - np.nanmean(outcome)
+        A drop-out's residual is minus `dropout_penalty`. Any other missing return gives NaN.
+        """
+        covariates = np.hstack([pretreatment_covariates(self.dataset), self.features[self.first_row].numpy()])
+        residual = self.returns.values - out_of_fold(covariates, self.returns.values, self.folds)
+        residual[self.returns.dropped_out] = -dropout_penalty
+        return residual - np.nanmean(residual)
 
-    def earned(self, along: Tensor) -> Tensor:
-        """For each row, the sum of `along` over its episode's earlier rows."""
-        before = along.double().cumsum(dim=0) - along
-        return (before - before[self.first][self.episode]).float()
+    def sum_before(self, values: Tensor) -> Tensor:
+        """Return, for each row, the sum of `values` over its episode's earlier rows."""
+        before = values.double().cumsum(dim=0) - values
+        return (before - before[self.first_row][self.episode]).float()
 
-    def anchor(self, exploration: float) -> Tensor:
-        """The policy to keep to without evidence: the logging policy, less the exploration that serving adds.
+    def reference_policy(self, exploration: float) -> Tensor:
+        """Return the policy to follow without evidence: the logging policy, less what serving will explore.
 
         Otherwise a bundle would explore more than its log did, and more again with each retraining.
         """
-        logging, even = self.logging.double(), self.allowed / self.allowed.sum(dim=1, keepdim=True).double()
-        anchor = (logging - exploration * even).maximum(LEAST_KEPT * logging)
-        return (anchor / anchor.sum(dim=1, keepdim=True)).float()
+        logging, allowed = self.propensities.double(), self.allowed.double()
+        explored = exploration * allowed / allowed.sum(dim=1, keepdim=True)
+        reference = (logging - explored).maximum(REFERENCE_FLOOR * logging)
+        return (reference / reference.sum(dim=1, keepdim=True)).float()
 
-    def share(self, level: int) -> float:
-        """How much of an episode one decision is. A problem's steps together count as half a problem."""
-        rows, lead = self.levels[level], min(self.levels)
-        if level == lead:
+    def decision_weight(self, level: int) -> float:
+        """Return one decision's share of an episode. A problem's steps together count as half a problem."""
+        rows = self.free_rows[level]
+        if level == self.top_level:
             return min(len(self.folds) / len(rows), 1)
         problems = (self.level == PROBLEM).cumsum(dim=0)[rows].unique_consecutive()
-        return self.share(lead) * len(problems) / len(rows) / 2
+        return self.decision_weight(self.top_level) * len(problems) / len(rows) / 2
 
-    def facts(self) -> dict[str, float]:
-        return {
-            "episodes": len(self.folds),
-            "with_reward": int(np.isfinite(self.returns.standard).sum()),
-            "dropped_out": int(self.returns.left.sum()),
-            "in_progress": int(self.returns.working.sum()),
-            "probabilities_estimated": round(float(self.estimated.sum() / self.free.sum()), 3),
+
+# One tutor's experience, the policy trained on it, and the algorithm's own results for the manifest.
+TutorFit = tuple[Experience, PolicyModule, dict[str, Any]]
+
+
+def collect(fits: Iterable[TutorFit]) -> Trained:
+    """Gather the tutors' policies, and report what each log held."""
+    modules, results, summary = {}, {}, []
+    for experience, module, own_results in fits:
+        name, returns = experience.tutor.name, experience.returns
+        counts = {
+            "episodes": len(returns.values),
+            "with_reward": int(np.isfinite(returns.values).sum()),
+            "dropped_out": int(returns.dropped_out.sum()),
+            "in_progress": int(returns.in_progress.sum()),
+            "probabilities_estimated": round(float(experience.estimated.sum() / experience.free.sum()), 3),
         }
-
-    def describe(self) -> str:
         line = "{episodes:,} episodes, {with_reward:,} with a reward, {dropped_out:,} dropped out"
-        if self.returns.working.any():
+        if returns.in_progress.any():
             line += ", {in_progress:,} still in progress"
-        if self.estimated.any():
+        if experience.estimated.any():
             line += "; {probabilities_estimated:.0%} of logging probabilities estimated"
-        return f"{self.tutor.name}: {line.format(**self.facts())}"
+        modules[name], results[name] = module, counts | own_results
+        summary.append(f"{name}: {line.format(**counts)}")
+    return Trained(modules, results, summary)
 
 
-def some_rows(rows: Tensor, most: int = MOST_ROWS) -> Tensor:
+def subsample(rows: Tensor, most: int = MOST_ROWS) -> Tensor:
     return rows if len(rows) <= most else rows[torch.randperm(len(rows))[:most]]

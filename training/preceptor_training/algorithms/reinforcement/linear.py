@@ -1,6 +1,9 @@
-"""`linear`: advantages that are linear in the features, from one ridge regression over episodes.
+"""`linear`: an R-learner (Nie and Wager, 2021) over whole episodes, with advantages linear in the features.
 
-return - baseline = sum over decisions of (action indicator - its logging probability) * features . w
+    return - baseline = sum over decisions and actions a of (1[a taken] - propensity(a)) * x . w_a + noise
+
+Summing over an episode's decisions and fitting w by Bayesian ridge are our own choices. The policy is the
+KL-regularised one of `advantages`.
 """
 
 from collections.abc import Sequence
@@ -13,12 +16,15 @@ from torch.nn.functional import pad
 from preceptor.core.columns import LEVELS, PROBLEM
 from preceptor_training.algorithms.interface import Trained
 from preceptor_training.algorithms.policy_module import PolicyModule, masked_log_softmax
-from preceptor_training.algorithms.reinforcement.advantages import contrasts, temperature
-from preceptor_training.algorithms.reinforcement.experience import MOST_ROWS, Experience, some_rows
-from preceptor_training.algorithms.reinforcement.regression import Prior, log_bayes_factor, regress
-from preceptor_training.algorithms.reinforcement.settings import AdvantageSettings
+from preceptor_training.algorithms.reinforcement.advantages import (
+    AdvantageSettings,
+    helmert_contrasts,
+    temperature,
+)
+from preceptor_training.algorithms.reinforcement.experience import MOST_ROWS, Experience, collect, subsample
 from preceptor_training.algorithms.scaling import RankScaler
 from preceptor_training.data.dataset import Dataset
+from preceptor_training.stats.bayesian_ridge import GroupPrior, model_average
 from preceptor_training.stats.pca import principal_axes
 
 MOST_COLUMNS = 600  # for a level; beyond it the smallest principal components are left out
@@ -26,7 +32,9 @@ MOST_COLUMNS = 600  # for a level; beyond it the smallest principal components a
 Settings = AdvantageSettings
 
 
-class Linear(PolicyModule):
+class LinearPolicy(PolicyModule):
+    """A softmax policy whose logits are linear in the scaled features."""
+
     def __init__(self, scaler: RankScaler, weights: Tensor) -> None:
         super().__init__()
         self.scaler, self.weights = scaler, weights  # [levels, 1 + features, actions]
@@ -46,57 +54,59 @@ class Linear(PolicyModule):
 
 
 def train(datasets: Sequence[Dataset], settings: Settings, seed: int) -> Trained:
-    trained = Trained({})
-    for dataset in datasets:
-        experience = Experience.of(dataset, seed)
-        trained.modules[dataset.tutor.name] = fit(experience, settings, np.random.default_rng(seed))
-        trained.results[dataset.tutor.name] = experience.facts()
-        trained.summary.append(experience.describe())
-    return trained
+    experiences = (Experience(dataset, seed) for dataset in datasets)
+    return collect((each, fit_policy(each, settings, seed), {}) for each in experiences)
 
 
-def fit(experience: Experience, settings: Settings, rng: np.random.Generator) -> Linear:
-    bases, sums, scales, groups = {}, [], [], []
-    for level, rows in experience.levels.items():
-        coding = contrasts(experience.allowed[rows])
-        basis = _basis(experience.features[some_rows(rows)], MOST_COLUMNS // coding.shape[1])
-        bases[level] = basis, coding
-        for contrast in coding.T:
-            total = torch.zeros(len(experience.folds), len(basis))
-            for part in rows.split(MOST_ROWS):
-                terms = _inputs(experience, part) * (experience.centred[part] @ contrast)[:, None]
-                total.index_add_(0, experience.episode[part], terms)
-            sums.append(total @ basis)
-            # A whole episode's decisions are expected to be worth about a standard deviation of the return.
-            scales += [experience.share(level)] * basis.shape[1]
-            groups += [2 * level] + [2 * level + 1] * (basis.shape[1] - 1)
-    outcome = experience.outcome(settings.dropout_penalty)
-    known = ~np.isnan(outcome)
-    design, noise = torch.cat(sums, dim=1).double().numpy()[known], outcome[known].var() + 1e-6
-    prior = Prior(np.array(scales), np.array(groups), np.zeros(len(groups), dtype=bool))
-    problem = design.T @ design / noise, design.T @ outcome[known] / noise, prior
-    posterior = regress(*problem, rng).shrunk(log_bayes_factor(*problem))
-
-    fits = torch.tensor(np.vstack([posterior.mean, posterior.draws]), dtype=torch.float32)
+def fit_policy(experience: Experience, settings: Settings, seed: int) -> LinearPolicy:
+    """Return the policy whose logits are the reference policy's plus advantage / temperature."""
     weights = torch.zeros(len(LEVELS), 1 + experience.features.shape[1], experience.allowed.shape[1])
-    anchor = experience.anchor(settings.exploration)
-    widths = [basis.shape[1] * coding.shape[1] for basis, coding in bases.values()]
-    for (level, (basis, coding)), fit in zip(bases.items(), fits.split(widths, dim=1), strict=True):
-        fit = basis @ fit.unflatten(1, (coding.shape[1], -1)).mT @ coding.T
-        rows = some_rows(experience.levels[level], 2000)
-        advantages = _inputs(experience, rows) @ fit
-        heat = temperature(advantages[0], advantages[1:], experience.allowed[rows], experience, settings)
-        rows = some_rows(experience.levels[level])
-        weights[level] = _nearest_weights(experience, rows, anchor[rows]) + fit[0] / heat
-    return Linear(experience.scaler, weights)
+    reference = experience.reference_policy(settings.exploration)
+    for level, posterior in fit_advantages(experience, settings, seed).items():
+        rows = subsample(experience.free_rows[level], 2000)
+        advantages = _inputs(experience, rows) @ posterior
+        divisor = temperature(advantages[0], advantages[1:], experience.allowed[rows], experience, settings)
+        rows = subsample(experience.free_rows[level])
+        weights[level] = _distil(experience, rows, reference[rows]) + posterior[0] / divisor
+    return LinearPolicy(experience.scaler, weights)
+
+
+def fit_advantages(experience: Experience, settings: Settings, seed: int) -> dict[int, Tensor]:
+    """Return each level's w as [1 + draws, inputs, actions]: the posterior mean, and then the draws."""
+    bases, columns, scales, groups = {}, [], [], []
+    for level, rows in experience.free_rows.items():
+        contrasts = helmert_contrasts(experience.allowed[rows])
+        basis = _principal_basis(experience.features[subsample(rows)], MOST_COLUMNS // contrasts.shape[1])
+        bases[level] = basis, contrasts
+        for contrast in contrasts.T:
+            episode_sums = torch.zeros(len(experience.folds), len(basis))
+            for part in rows.split(MOST_ROWS):
+                terms = _inputs(experience, part) * (experience.centred_action[part] @ contrast)[:, None]
+                episode_sums.index_add_(0, experience.episode[part], terms)
+            columns.append(episode_sums @ basis)
+            # The prior expects a whole episode's decisions to be worth a standard deviation of the return.
+            scales += [experience.decision_weight(level)] * basis.shape[1]
+            # A level's main effects form one group, and its slopes another.
+            groups += [2 * level] + [2 * level + 1] * (basis.shape[1] - 1)
+    residual = experience.residual_return(settings.dropout_penalty)
+    known = ~np.isnan(residual)
+    design, noise = torch.cat(columns, dim=1).double().numpy()[known], residual[known].var() + 1e-6
+    gram, moment = design.T @ design / noise, design.T @ residual[known] / noise
+    prior = GroupPrior(np.array(scales), np.array(groups), np.zeros(len(groups), dtype=bool))
+    posterior = torch.tensor(np.vstack(model_average(gram, moment, prior, np.random.default_rng(seed))))
+    parts = posterior.float().split([b.shape[1] * c.shape[1] for b, c in bases.values()], dim=1)
+    return {
+        level: basis @ part.unflatten(1, (contrasts.shape[1], -1)).mT @ contrasts.T
+        for (level, (basis, contrasts)), part in zip(bases.items(), parts, strict=True)
+    }
 
 
 def _inputs(experience: Experience, rows: Tensor) -> Tensor:
     return pad(experience.features[rows], (1, 0), value=1)
 
 
-def _basis(features: Tensor, most: int) -> Tensor:
-    """Maps `_inputs` to a constant and centred principal components whose variances sum to one."""
+def _principal_basis(features: Tensor, most: int) -> Tensor:
+    """Return the map from `_inputs` to a constant and principal components whose variances sum to one."""
     mean = features.mean(dim=0)
     axes, variances = map(torch.from_numpy, principal_axes((features - mean).numpy()))
     axes = axes[:, :most] / (variances[:most].sum() + 1e-6).sqrt()
@@ -105,16 +115,16 @@ def _basis(features: Tensor, most: int) -> Tensor:
     return basis
 
 
-def _nearest_weights(experience: Experience, rows: Tensor, policy: Tensor) -> Tensor:
-    """The linear softmax policy nearest to `policy` on these rows."""
+def _distil(experience: Experience, rows: Tensor, policy: Tensor) -> Tensor:
+    """Return the weights of the linear softmax policy with the least cross-entropy from `policy`."""
     inputs, allowed = _inputs(experience, rows), experience.allowed[rows]
     weights = torch.zeros(inputs.shape[1], allowed.shape[1], requires_grad=True)
     optimiser = torch.optim.LBFGS([weights], max_iter=40, tolerance_grad=1e-5, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimiser.zero_grad()
-        fit = -(policy * masked_log_softmax(inputs @ weights, allowed)).sum()
-        total = (fit + weights[1:].square().sum() / 2) / len(rows)
+        cross_entropy = -(policy * masked_log_softmax(inputs @ weights, allowed)).sum()
+        total = (cross_entropy + weights[1:].square().sum() / 2) / len(rows)
         total.backward()
         return total
 

@@ -1,10 +1,9 @@
-"""Each episode's return, on a common scale, less what could be foreseen before the first decision."""
+"""Each episode's standardised return, and the pre-treatment covariates that its baseline is fitted on."""
 
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.linear_model import RidgeCV
 
 from preceptor.core.errors import InvalidInput
 from preceptor.core.rewards import NEEDS
@@ -12,19 +11,23 @@ from preceptor_training.data.dataset import Dataset
 from preceptor_training.data.influence import winsorise
 from preceptor_training.data.working import still_working
 
-REACH = 1  # beyond the middle 90% of returns, in its own widths: a long tail must not decide the policy
-FOLDS = 5
-PRETEST_WEIGHT = 4  # one column known to matter should not be shrunk like a hundred that may
+# A long tail must not decide the policy, so returns are clipped this many widths beyond their middle 90%.
+CLIP_WIDTHS = 1
+# Ridge shrinks a larger column less, and the pretest is known to matter.
+PRETEST_WEIGHT = 4
 
 
 class Returns(NamedTuple):
-    standard: np.ndarray  # in standard deviations from the mean; NaN if missing, or not finished
-    left: np.ndarray  # the episodes that will never finish
-    working: np.ndarray  # those that yet may
-    scale: float  # that standard deviation, in the reward's own units
+    """Each array has an entry for each episode."""
+
+    values: np.ndarray  # in standard deviations from the mean; NaN if missing or unfinished
+    dropped_out: np.ndarray  # unfinished, and will never finish
+    in_progress: np.ndarray  # unfinished, and may yet finish
+    scale: float  # the standard deviation, in the reward's own units
 
 
-def standard_returns(dataset: Dataset, rewards: np.ndarray) -> Returns:
+def standardise_returns(dataset: Dataset, rewards: np.ndarray) -> Returns:
+    """Winsorise, clip and standardise the episodes' rewards, and tell drop-outs from episodes in progress."""
     tutor, known = dataset.tutor, np.isfinite(rewards)
     if not known.any():
         raise InvalidInput(
@@ -34,7 +37,7 @@ def standard_returns(dataset: Dataset, rewards: np.ndarray) -> Returns:
     finished = dataset.episodes["finished"].to_numpy()
     if not (known & finished).any():  # a frontend that reports rewards, but never an episode's end
         finished = np.ones_like(finished)
-    working = ~finished & still_working(dataset)
+    in_progress = ~finished & still_working(dataset)
     rewards = winsorise(np.where(known & finished, rewards, np.nan), dataset.students)
     if np.nanmin(rewards) == np.nanmax(rewards):
         raise InvalidInput(
@@ -43,26 +46,15 @@ def standard_returns(dataset: Dataset, rewards: np.ndarray) -> Returns:
         )
     low, high = np.nanquantile(rewards, [0.05, 0.95])
     if low < high:
-        rewards = rewards.clip(low - REACH * (high - low), high + REACH * (high - low))
+        rewards = rewards.clip(low - CLIP_WIDTHS * (high - low), high + CLIP_WIDTHS * (high - low))
     scale = float(np.nanstd(rewards))
-    return Returns((rewards - np.nanmean(rewards)) / scale, ~finished & ~working, working, scale)
+    return Returns((rewards - np.nanmean(rewards)) / scale, ~finished & ~in_progress, in_progress, scale)
 
 
-def background(dataset: Dataset) -> np.ndarray:
-    """For each episode, what is known of it before it starts, features aside: its pretest and cohort."""
+def pretreatment_covariates(dataset: Dataset) -> np.ndarray:
+    """Return three functions of each episode's pretest, and indicators of the 20 largest cohorts."""
     pretest = dataset.episodes["pretest"]
     score = ((pretest - pretest.mean()) / (pretest.std() + 1e-6)).fillna(0).to_numpy()
     cohort = dataset.episodes["cohort"]
     cohorts = pd.get_dummies(cohort.where(cohort.isin(cohort.value_counts().index[:20])), dtype=float)
     return np.column_stack([PRETEST_WEIGHT * score, score**2, np.maximum(score - 1, 0), 2 * cohorts])
-
-
-def foreseen(inputs: np.ndarray, outcome: np.ndarray, folds: np.ndarray) -> np.ndarray:
-    """A ridge prediction of each episode's outcome (NaN where missing), fitted on the other folds."""
-    prediction = np.zeros(len(outcome))
-    for fold in np.unique(folds):
-        fitting = (folds != fold) & ~np.isnan(outcome)
-        if fitting.sum() >= FOLDS:
-            model = RidgeCV(np.logspace(0, 6, 13)).fit(inputs[fitting], outcome[fitting])
-            prediction[folds == fold] = model.predict(inputs[folds == fold])
-    return prediction
