@@ -105,7 +105,7 @@ def test_the_error_rates_of_all_attempts_add_up_to_five_percent():
 
 def test_an_attempt_that_is_too_small_for_a_verdict_spends_no_error_rate(school):
     school.teach(6)
-    (outcome,) = retrain([school.name], [], LINEAR, fewest=4)
+    (outcome,) = retrain([school.name], [], LINEAR, min_students=4)
     assert "the test would hold 3 students" in outcome.message
     school.teach(24)
     assert "fewer than 30 students" in school.retrain().message
