@@ -123,7 +123,7 @@ TutorFit = tuple[Experience, PolicyModule, dict[str, Any]]
 
 def collect(fits: Iterable[TutorFit]) -> Trained:
     """Gather the tutors' policies, and report what each log held."""
-    modules, results, summary = {}, {}, []
+    trained = Trained({})
     for experience, module, own_results in fits:
         name, returns = experience.tutor.name, experience.returns
         counts = {
@@ -138,9 +138,9 @@ def collect(fits: Iterable[TutorFit]) -> Trained:
             line += ", {in_progress:,} still in progress"
         if experience.estimated.any():
             line += "; {probabilities_estimated:.0%} of logging probabilities estimated"
-        modules[name], results[name] = module, counts | own_results
-        summary.append(f"{name}: {line.format(**counts)}")
-    return Trained(modules, results, summary)
+        trained.modules[name], trained.results[name] = module, counts | own_results
+        trained.summary.append(f"{name}: {line.format(**counts)}")
+    return trained
 
 
 def subsample(rows: Tensor, most: int = MOST_ROWS) -> Tensor:
