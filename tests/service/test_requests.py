@@ -62,7 +62,8 @@ def test_an_id_is_one_student_on_every_route(lessons, text, spellings):
             request = lessons.request("?", uuid4().hex, events=[{"type": "end", "student": "?"}])
             reply = post(lessons, "/decide", request, spelling, padding, headers=bearer(token)).json()
             assert reply["results"][0]["error"] is None
-        events = {"tutor": lessons.tutor, "events": [{"type": "test", "phase": "post", "score": 0.5}]}
+    events = {"tutor": lessons.tutor, "events": [{"type": "test", "phase": "post", "score": 0.5}]}
+    for spelling in spellings:
         assert post(lessons, "/events", events, spelling).json()["results"][0]["error"] is None
     table = lessons.table()
     assert table["student"].tolist() == [lessons.pseudonym(text)] * 2 * len(spellings)

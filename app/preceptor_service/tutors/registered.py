@@ -1,13 +1,13 @@
 """A registered tutor, with the look-ups that turn a request's names into the log's values and back."""
 
 from collections.abc import Sequence
-from functools import lru_cache
-from itertools import compress
+from functools import lru_cache, partial
 
 import numpy as np
 
 from preceptor.core.columns import ALLOWED_SEPARATOR, LEVELS, NONE
 from preceptor.core.errors import InvalidInput, some
+from preceptor.core.masks import decode_mask, encode_mask
 from preceptor.core.tracking.tracker import Tracker
 from preceptor.core.tutor import Tutor
 
@@ -25,7 +25,8 @@ class RegisteredTutor:
         self.position = {name: number for number, name in enumerate(self.actions)}
         self.tracker = None if definition.skills is None else Tracker(definition)
         self._required = definition.features[:first_features]
-        self.mask = lru_cache(1024)(lambda allowed: definition.mask(allowed.split(ALLOWED_SEPARATOR)))
+        self.mask = lru_cache(1024)(partial(decode_mask, definition))
+        self.encode_mask = partial(encode_mask, definition)
         self.at_level = {
             level: [(name, self.position[name]) for name in names]
             for level, names in zip(LEVELS, (definition.actions, definition.step_actions), strict=True)
@@ -34,12 +35,7 @@ class RegisteredTutor:
 
     def _permitted(self, level: str, problem_action: int = NONE) -> str:
         """Return the actions that the tutor permits at a level, after a problem action if one is given."""
-        masks = self.definition.open_actions(np.array([LEVELS.index(level)]), np.array([problem_action]))
-        return self.encode_mask(masks[0])
-
-    def encode_mask(self, mask: np.ndarray) -> str:
-        """Encode a mask over the actions as the text of the `allowed` column. `mask` is its inverse."""
-        return ALLOWED_SEPARATOR.join(compress(self.actions, mask))
+        return self.encode_mask(self.definition.open_actions(LEVELS.index(level), problem_action))
 
     def is_allowed(self, allowed: str, action: str | None) -> bool:
         return action in allowed.split(ALLOWED_SEPARATOR)
