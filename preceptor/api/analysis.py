@@ -8,7 +8,7 @@ import pandas as pd
 
 from preceptor.core.errors import InvalidInput
 from preceptor.core.options import option
-from preceptor.core.tables.options import ReadOptions
+from preceptor.core.tables.read_options import ReadOptions
 from preceptor_training.data.dataset import Dataset
 from preceptor_training.data.folder import read_dataset
 from preceptor_training.reports.report import Report

@@ -6,14 +6,14 @@ from typing import Any, Unpack
 import pandas as pd
 
 from preceptor.core.errors import InvalidInput
-from preceptor.core.tables.options import ReadOptions
+from preceptor.core.tables.read_options import ReadOptions
 from preceptor.core.tables.reading import read_table
 from preceptor.core.tutor import Tutor
 from preceptor_training.data.dataset import Dataset as Dataset
 from preceptor_training.data.folder import read_dataset
 from preceptor_training.importing.decisions import import_decisions
+from preceptor_training.importing.raw_steps import holds_steps, import_steps
 from preceptor_training.importing.request import Ambiguous, ImportOptions, Request
-from preceptor_training.importing.steps import holds_steps, import_steps
 
 
 def load_dataset(path: str | Path) -> Dataset:

@@ -72,7 +72,7 @@ def assign(
     sheet: Sheet = None,
 ) -> None:
     """Assign a roster. Columns called student, cohort, pretest and consent need no option."""
-    from preceptor.core.tables.options import ReadOptions
+    from preceptor.core.tables.read_options import ReadOptions
     from preceptor_service.storage.standalone import operator, transact
     from preceptor_service.studies.rosters import Roster, assign_roster
     from preceptor_service.studies.sheets import read_roster
@@ -142,7 +142,7 @@ def scores(
     """Load test scores that were graded offline. An empty cell or EX is no score, never zero."""
     from preceptor.core.columns import NAMED_POSTTEST
     from preceptor.core.errors import some
-    from preceptor.core.tables.options import ReadOptions
+    from preceptor.core.tables.read_options import ReadOptions
     from preceptor_service.episodes.messages import TEST_NAME
     from preceptor_service.storage.standalone import operator, transact, with_database
     from preceptor_service.studies.scores import log_scores, match_scores

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from preceptor import analyze
 from preceptor.core.errors import InvalidInput
-from preceptor.core.tables.options import ReadOptions
+from preceptor.core.tables.read_options import ReadOptions
 from preceptor_service.studies.sheets import read_roster, read_scores
 
 pytestmark = pytest.mark.usefixtures("flag_spelling")

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from preceptor.core.errors import InvalidInput
 from preceptor.core.tables import delimited
-from preceptor.core.tables.options import ReadOptions
+from preceptor.core.tables.read_options import ReadOptions
 from preceptor.core.tables.reading import read_table
 
 pytestmark = pytest.mark.usefixtures("flag_spelling")

@@ -7,7 +7,7 @@ from itertools import product
 from sqlalchemy import Connection, Table, select
 
 from preceptor.core.errors import InvalidInput
-from preceptor.core.tables.spelling import ROUNDED_ID, ROUNDED_ID_REASON
+from preceptor.core.tables.vocabulary import ROUNDED_ID, ROUNDED_ID_REASON
 from preceptor_service.access.pseudonyms import Pseudonyms
 from preceptor_service.storage.schema import assignments, erasures, events
 

@@ -11,10 +11,10 @@ from pydantic import ValidationError
 from preceptor.core.errors import InvalidInput, some
 from preceptor.core.gradebooks.gradebook import Gradebook
 from preceptor.core.options import option
-from preceptor.core.tables.options import ReadOptions
+from preceptor.core.tables.raw_table import RawTable
+from preceptor.core.tables.read_options import ReadOptions
 from preceptor.core.tables.reading import read_table
-from preceptor.core.tables.spelling import FLAGS, NO_LABEL, plain
-from preceptor.core.tables.table import Table
+from preceptor.core.tables.vocabulary import FLAGS, NO_LABEL, plain
 from preceptor_service.studies.rosters import Enrollee
 from preceptor_service.studies.scores import Graded
 
@@ -100,7 +100,7 @@ def read_scores(
     ]
 
 
-def _student_column(table: Table, named: str | None) -> str:
+def _student_column(table: RawTable, named: str | None) -> str:
     """Find the column of the frontend's ids. Canvas's Student holds names, beside several ids."""
     if named:
         return table.find(named)
@@ -115,7 +115,7 @@ def _student_column(table: Table, named: str | None) -> str:
     )
 
 
-def _refuse_overlooked(table: Table, found: Mapping[str, str | None], no_consent: bool) -> None:
+def _refuse_overlooked(table: RawTable, found: Mapping[str, str | None], no_consent: bool) -> None:
     """Refuse an unnamed column that may hold consent or the pretest, since assignment is final."""
     for column in table.columns:
         name = plain(column)
@@ -138,7 +138,7 @@ def _refuse_overlooked(table: Table, found: Mapping[str, str | None], no_consent
             )
 
 
-def _may_hold_consent(table: Table, column: str) -> bool:
+def _may_hold_consent(table: RawTable, column: str) -> bool:
     """Whether a column's name or cells speak of consent, or it has a no among answers of yes and no."""
     answers = table.strings(column).dropna().str.lower()
     if CONSENT_COLUMN.search(plain(column)) or answers.str.contains(CONSENT_ANSWER).any():
@@ -146,7 +146,7 @@ def _may_hold_consent(table: Table, column: str) -> bool:
     return bool(answers.isin(NO).any() and answers.isin(YES + NO).mean() >= 0.5)
 
 
-def _nameless(table: Table, student: str) -> pd.Series:
+def _nameless(table: RawTable, student: str) -> pd.Series:
     """Mark the rows with no id. Moodle writes a dash there."""
     ids = table.strings(student)
     return ids.isna() | ids.isin([mark for mark in NO_LABEL if not any(map(str.isalpha, mark))])
@@ -170,7 +170,7 @@ def _identified(book: Gradebook, student: str, tests: list[str | None], tell: Te
     return book
 
 
-def _students(table: Table, column: str, episodes: pd.Series | None = None) -> pd.Series:
+def _students(table: RawTable, column: str, episodes: pd.Series | None = None) -> pd.Series:
     students = table.ids(column)
     table.refuse(
         column, pd.DataFrame({"student": students, "episode": episodes}).duplicated(), "is listed twice"

@@ -12,7 +12,7 @@ from preceptor.core.errors import InvalidInput
 from preceptor.core.gradebooks.marks import look_like_fractions, positive_marks, read_marks
 from preceptor.core.gradebooks.summaries import FULL_MARKS, find_summaries, matches, row_labels
 from preceptor.core.options import option
-from preceptor.core.tables.table import Table
+from preceptor.core.tables.raw_table import RawTable
 
 # The accounts that Canvas, Blackboard and Brightspace make for a teacher to preview a course.
 TEST_STUDENT = (
@@ -31,13 +31,13 @@ FULL_MARKS_IN_HEADER = re.compile(
 class Gradebook:
     """A table whose summary rows and test students have been set aside."""
 
-    table: Table  # the students' rows alone
+    table: RawTable  # the students' rows alone
     skipped: list[str]  # each other row's place and label
-    _full_marks: Table  # the row that says what each column is out of, if there is one
+    _full_marks: RawTable  # the row that says what each column is out of, if there is one
 
     @classmethod
     def of(
-        cls, table: Table, student: str | None, group: str | None = None, keep: np.ndarray | None = None
+        cls, table: RawTable, student: str | None, group: str | None = None, keep: np.ndarray | None = None
     ) -> Self:
         """Sort a table's rows, given its columns of ids and of conditions. Rows in `keep` are students."""
         labels, testers = row_labels(table, student, group), _test_students(table, student)
@@ -85,7 +85,7 @@ class Gradebook:
         return (float(found[1].replace(",", ".")) or None) if found else None
 
 
-def _test_students(table: Table, student: str | None) -> pd.Series:
+def _test_students(table: RawTable, student: str | None) -> pd.Series:
     """Give the name of each row that is a test student, in one column or in two that are side by side."""
     found = pd.Series(np.nan, range(len(table)), dtype="str")
     previous = found

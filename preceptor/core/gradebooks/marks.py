@@ -8,7 +8,7 @@ import pyarrow as pa
 from preceptor.core.errors import InvalidInput
 from preceptor.core.options import option
 from preceptor.core.tables.frames import as_arrow
-from preceptor.core.tables.table import Table
+from preceptor.core.tables.raw_table import RawTable
 
 FEWEST_MARKS = 5  # on a test of this many marks, most students who score at all get one or more
 # What Canvas, Moodle, Blackboard and teachers write where there is no mark.
@@ -18,7 +18,7 @@ UNGRADED = (
 )
 
 
-def read_marks(table: Table, column: str, max_score: float | None, stated: bool = False) -> pd.Series:
+def read_marks(table: RawTable, column: str, max_score: float | None, stated: bool = False) -> pd.Series:
     """Divide marks by `max_score`, which is 1 unless given, and refuse those that cannot be out of it.
 
     `stated` says that the table itself gave `max_score`, so that advice does not blame an option.
@@ -45,13 +45,13 @@ def read_marks(table: Table, column: str, max_score: float | None, stated: bool 
     return scores
 
 
-def positive_marks(table: Table, column: str) -> pd.Series:
+def positive_marks(table: RawTable, column: str) -> pd.Series:
     """Give the marks that say something of a column's scale: not zero, and not a percentage such as 4%."""
     marks = without_ungraded(table, column).numbers(column)
     return marks[(marks > 0) & ~table.strings(column).str.endswith("%", na=False)]
 
 
-def without_ungraded(table: Table, column: str) -> Table:
+def without_ungraded(table: RawTable, column: str) -> RawTable:
     """Give the table with an empty cell wherever this column says that a student has no mark, as EX does."""
     column = table.find(column)
     if not pa.types.is_string(table.load(column).type):

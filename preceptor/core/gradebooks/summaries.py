@@ -8,8 +8,8 @@ Otherwise it takes two kinds.
 import numpy as np
 import pandas as pd
 
-from preceptor.core.tables.spelling import NO_LABEL
-from preceptor.core.tables.table import Table
+from preceptor.core.tables.raw_table import RawTable
+from preceptor.core.tables.vocabulary import NO_LABEL
 
 FULL_MARKS = (
     r"points possible|possible points|out of|full marks|(max|maximum)\.? (points|score|marks?|grade)"
@@ -27,7 +27,7 @@ MOST_UNUSUAL = 10  # with more ids of another form than this, the table simply h
 TOLERANCE = 0.05  # standard deviations between a rounded statistic and its exact value
 
 
-def row_labels(table: Table, student: str | None, group: str | None) -> pd.Series:
+def row_labels(table: RawTable, student: str | None, group: str | None) -> pd.Series:
     """Give each row's id, or else a cell that names a statistic; with no ids, one of its first two cells."""
     labels = pd.Series(np.nan, range(len(table)), dtype="str")
     if student:
@@ -47,7 +47,7 @@ def row_labels(table: Table, student: str | None, group: str | None) -> pd.Serie
     return labels.mask(labels.isin(labels[pairs.duplicated()]), "")
 
 
-def find_summaries(table: Table, labels: pd.Series, student: str | None, group: str | None) -> np.ndarray:
+def find_summaries(table: RawTable, labels: pd.Series, student: str | None, group: str | None) -> np.ndarray:
     """Mark the summary rows, given their `row_labels`."""
     certain, phrase = matches(labels, f"{FULL_MARKS}|{SUMMARY}"), matches(labels, r".*\s.*")
     named, short = _names_statistic(labels), matches(labels, SHORT_SUMMARY)

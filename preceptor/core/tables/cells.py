@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from preceptor.core.columns import ALLOWED_SEPARATOR
 from preceptor.core.errors import InvalidInput, some
-from preceptor.core.tables.spelling import NO_VALUE
+from preceptor.core.tables.vocabulary import NO_VALUE
 
 SPREADSHEET_EXACT = 10**15  # a spreadsheet keeps 15 digits of a number
 

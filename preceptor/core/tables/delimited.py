@@ -19,15 +19,15 @@ from preceptor.core.errors import InvalidInput
 from preceptor.core.options import option
 from preceptor.core.tables.header import SEARCHED_ROWS, find_header
 from preceptor.core.tables.limits import TEXT_RATIO, check_size
-from preceptor.core.tables.options import ReadOptions
-from preceptor.core.tables.table import Table, table_of
+from preceptor.core.tables.raw_table import RawTable, table_of
+from preceptor.core.tables.read_options import ReadOptions
 
 DELIMITERS = "\t;,|"
 BATCH_ROWS = 4096
 LONGEST_CELL = 2_000_000
 
 
-def read_delimited(path: Path, expected: Sequence[str], options: ReadOptions) -> Table:
+def read_delimited(path: Path, expected: Sequence[str], options: ReadOptions) -> RawTable:
     callers_limit = csv.field_size_limit(LONGEST_CELL)
     try:
         delimiter, first_line = _locate_header(path, expected, options)

@@ -8,8 +8,8 @@ from pandas.api.types import infer_dtype
 
 from preceptor.core.errors import InvalidInput
 from preceptor.core.tables.cells import cell_text
-from preceptor.core.tables.options import ReadOptions
-from preceptor.core.tables.table import Table, table_of
+from preceptor.core.tables.raw_table import RawTable, table_of
+from preceptor.core.tables.read_options import ReadOptions
 
 SOURCE = "the DataFrame"
 TYPED = {
@@ -24,7 +24,7 @@ TYPED = {
 }
 
 
-def read_frame(frame: pd.DataFrame, options: ReadOptions | None = None) -> Table:
+def read_frame(frame: pd.DataFrame, options: ReadOptions | None = None) -> RawTable:
     """Each named level of the index counts as a column. Errors name a row by its index label."""
     levels = [name for name in frame.index.names if name is not None and name not in list(frame.columns)]
     named = [(name, frame.index.get_level_values(name).to_series()) for name in levels] + list(frame.items())

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import median
 
-from preceptor.core.tables.spelling import plain
+from preceptor.core.tables.vocabulary import plain
 
 SEARCHED_ROWS = 100
 

@@ -15,13 +15,13 @@ from pydantic_core import from_json
 from preceptor.core.errors import InvalidInput
 from preceptor.core.tables.cells import as_text
 from preceptor.core.tables.frames import as_arrow
-from preceptor.core.tables.options import ReadOptions
-from preceptor.core.tables.table import Table, table_of
+from preceptor.core.tables.raw_table import RawTable, table_of
+from preceptor.core.tables.read_options import ReadOptions
 
 BATCH_LINES = 5000
 
 
-def read_json_lines(path: Path, options: ReadOptions) -> Table:
+def read_json_lines(path: Path, options: ReadOptions) -> RawTable:
     parts, lines = [], list[int]()
     with options.open(path) as file:
         records = ((n, record) for n, line in enumerate(file, 1) if (record := _record(path, n, line)))

@@ -10,10 +10,10 @@ import pyarrow.parquet
 
 from preceptor.core.tables.cells import column_names, damaged
 from preceptor.core.tables.limits import PARQUET_RATIO, check_size
-from preceptor.core.tables.table import Table
+from preceptor.core.tables.raw_table import RawTable
 
 
-def read_parquet(path: Path, decimal: str | None = None) -> Table:
+def read_parquet(path: Path, decimal: str | None = None) -> RawTable:
     try:
         metadata = pyarrow.parquet.read_metadata(path)
     except (pa.ArrowException, OSError) as error:
@@ -28,7 +28,9 @@ def read_parquet(path: Path, decimal: str | None = None) -> Table:
         except (pa.ArrowException, OSError) as error:
             raise damaged(path, error) from None
 
-    return Table(str(path), list(stored), metadata.num_rows, load, lambda row: f"row {row + 1}", "", decimal)
+    return RawTable(
+        str(path), list(stored), metadata.num_rows, load, lambda row: f"row {row + 1}", "", decimal
+    )
 
 
 def check_expansion(path: Path) -> None:

@@ -16,15 +16,15 @@ from preceptor.core.tables.cells import damaged
 from preceptor.core.tables.delimited import read_delimited
 from preceptor.core.tables.frames import read_frame
 from preceptor.core.tables.json_lines import read_json_lines
-from preceptor.core.tables.options import ReadOptions
 from preceptor.core.tables.parquet import check_expansion, read_parquet
-from preceptor.core.tables.table import Table
+from preceptor.core.tables.raw_table import RawTable
+from preceptor.core.tables.read_options import ReadOptions
 from preceptor.core.tables.workbook import read_workbook
 
 
 def read_table(
     source: pd.DataFrame | Path | str, expected: Sequence[str] = (), options: ReadOptions | None = None
-) -> Table:
+) -> RawTable:
     """The format follows the file's extension. `expected` names help to find the header and the sheet."""
     if isinstance(source, pd.DataFrame):
         return read_frame(source, options)

@@ -17,13 +17,13 @@ from preceptor.core.options import option
 from preceptor.core.tables.cells import SPREADSHEET_EXACT, cell_text
 from preceptor.core.tables.header import SEARCHED_ROWS, find_header
 from preceptor.core.tables.limits import WORKBOOK_RATIO, check_size, expansion_limit
-from preceptor.core.tables.options import ReadOptions
-from preceptor.core.tables.table import Table, table_of
+from preceptor.core.tables.raw_table import RawTable, table_of
+from preceptor.core.tables.read_options import ReadOptions
 
 ADVICE = "delete any stray cell far from the table, or save the sheet as CSV"
 
 
-def read_workbook(path: Path, expected: Sequence[str], options: ReadOptions) -> Table:
+def read_workbook(path: Path, expected: Sequence[str], options: ReadOptions) -> RawTable:
     sheets = _open(path, options.sheet or "")
     if options.sheet and options.sheet not in sheets:
         raise InvalidInput(f"{path} has no sheet {options.sheet}; its sheets are {some(list(sheets))}")

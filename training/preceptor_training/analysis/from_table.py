@@ -11,9 +11,9 @@ from preceptor.core.errors import InvalidInput, some
 from preceptor.core.gradebooks.gradebook import Gradebook
 from preceptor.core.gradebooks.marks import without_ungraded
 from preceptor.core.options import option
-from preceptor.core.tables.options import ReadOptions
+from preceptor.core.tables.raw_table import RawTable
+from preceptor.core.tables.read_options import ReadOptions
 from preceptor.core.tables.reading import read_table
-from preceptor.core.tables.table import Table
 from preceptor_training.analysis import units
 from preceptor_training.analysis.measures import pick, study_measures
 from preceptor_training.analysis.study_data import MOST_GROUPS, AnalysisOptions, StudyData, Variable
@@ -94,7 +94,7 @@ def study_from_table(
     )
 
 
-def _groups(table: Table, column: str) -> pd.Series:
+def _groups(table: RawTable, column: str) -> pd.Series:
     """Give each row's group. A typing slip would make a group of its own, and change the test."""
     groups = table.words(column)
     counts = groups.value_counts()
@@ -106,7 +106,7 @@ def _groups(table: Table, column: str) -> pd.Series:
     return groups
 
 
-def _test_columns(table: Table) -> dict[str, str]:
+def _test_columns(table: RawTable) -> dict[str, str]:
     """Find the table's tests and training time, by the names of a dataset's columns."""
     found = {name: table.get(name) for name in ("pretest", "posttest", "training_minutes")}
     for column in table.columns:

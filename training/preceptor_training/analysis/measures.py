@@ -6,7 +6,7 @@ import pandas as pd
 from preceptor.core import rewards
 from preceptor.core.columns import NAMED_POSTTEST
 from preceptor.core.errors import InvalidInput, some
-from preceptor.core.tables.spelling import spelled_like
+from preceptor.core.tables.vocabulary import spelled_like
 from preceptor_training.analysis.study_data import Variable
 
 

@@ -10,8 +10,8 @@ import pandas as pd
 from preceptor.core.errors import InvalidInput, some
 from preceptor.core.options import option
 from preceptor.core.tables.frames import as_arrow
-from preceptor.core.tables.spelling import plain
-from preceptor.core.tables.table import Table
+from preceptor.core.tables.raw_table import RawTable
+from preceptor.core.tables.vocabulary import plain
 
 STUDENT_COLUMN = re.compile(
     r"(anon|sis)?(student|user|learner|participant|pupil)(id|number|name)?|(subject|person)id|idnumber"
@@ -24,7 +24,7 @@ FEWEST_IDS = 5  # a column with fewer labels is a category, such as gender
 MOST_PAIRED = 12  # the columns, from the left, that are tried in pairs
 
 
-def student_column(table: Table, used: list[str]) -> str | None:
+def student_column(table: RawTable, used: list[str]) -> str | None:
     """Find the column whose name says that it identifies students. Several must agree on who is who."""
     named = [name for name in table.columns if STUDENT_COLUMN.fullmatch(plain(name)) and name not in used]
     if len({pd.factorize(table.strings(name))[0].tobytes() for name in named}) > 1:
@@ -34,7 +34,7 @@ def student_column(table: Table, used: list[str]) -> str | None:
     return named[0] if named else None
 
 
-def with_ids(table: Table, names: list[str]) -> tuple[Table, str]:
+def with_ids(table: RawTable, names: list[str]) -> tuple[RawTable, str]:
     """Give the table and its column of ids, which is added if several columns together identify students."""
     if len(names) == 1 and not table.get(names[0]):
         names = names[0].split(",")
@@ -49,7 +49,7 @@ def with_ids(table: Table, names: list[str]) -> tuple[Table, str]:
     ), name
 
 
-def require_one_row_each(table: Table, group: pd.Series, used: list[str]) -> None:
+def require_one_row_each(table: RawTable, group: pd.Series, used: list[str]) -> None:
     """Refuse a table with no student column if one or two other columns could identify repeated students."""
     cells = {name: table.strings(name).dropna() for name in table.columns if name not in used}
     repeating = [name for name, values in cells.items() if 1 < values.nunique() < len(values)]
@@ -78,7 +78,7 @@ def require_one_row_each(table: Table, group: pd.Series, used: list[str]) -> Non
         )
 
 
-def assigned_classes(table: Table, group: pd.Series, students: pd.Series, used: list[str]) -> str | None:
+def assigned_classes(table: RawTable, group: pd.Series, students: pd.Series, used: list[str]) -> str | None:
     """Find a column of classes that are nested in the groups, which shows cluster randomisation."""
     first_rows = group.index[~students.duplicated()]
     for name in table.columns:
@@ -98,7 +98,7 @@ def _is_nested(labels: pd.Series, group: pd.Series, tried: int = 1) -> bool:
     return bool(agreement ** (len(labels) - labels.nunique()) < CHANCE / tried)
 
 
-def read_students(table: Table, column: str, group: pd.Series) -> pd.Series:
+def read_students(table: RawTable, column: str, group: pd.Series) -> pd.Series:
     """Give each row's student, who must be named, spelt in one way, and in one group."""
     ids = table.ids(column)
     table.refuse(
@@ -120,7 +120,7 @@ def read_students(table: Table, column: str, group: pd.Series) -> pd.Series:
     return ids.rename(column)
 
 
-def _refuse_stacked_tests(table: Table) -> None:
+def _refuse_stacked_tests(table: RawTable) -> None:
     for name in table.columns:
         labels = pd.Series(table.strings(name).dropna().unique()).str.lower()
         if labels.nunique() > 1 and labels.str.fullmatch(TEST_PHASE).all():

@@ -20,8 +20,8 @@ from preceptor.core.columns import (
 from preceptor.core.errors import InvalidInput, some
 from preceptor.core.outputs import staged_folder
 from preceptor.core.tables.parquet import read_parquet
+from preceptor.core.tables.raw_table import RawTable
 from preceptor.core.tables.reading import read_table
-from preceptor.core.tables.table import Table
 from preceptor.core.tables.writing import FORMULA
 from preceptor.core.tutor import Tutor
 from preceptor_training.data.checking import empty_dataset, make_dataset
@@ -61,7 +61,7 @@ def _table_file(folder: Path) -> Path:
     return files[0]
 
 
-def _read_csv(file: Path, expected: list[str]) -> Table:
+def _read_csv(file: Path, expected: list[str]) -> RawTable:
     """Read an export, without the apostrophe that it puts before text that looks like a formula."""
     table = read_table(file, expected)
     if table.get("student"):
@@ -75,7 +75,7 @@ def _read_csv(file: Path, expected: list[str]) -> Table:
     return replace(table, columns=list(written), load=load)
 
 
-def _format_columns(tutor: Tutor, table: Table) -> pd.DataFrame:
+def _format_columns(tutor: Tutor, table: RawTable) -> pd.DataFrame:
     known = {"action": tutor.action_names, "level": LEVELS, "chosen_by": CHOOSERS}
     features = set(map(table.find, tutor.features))
     columns = {}

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from preceptor.core.errors import some
 from preceptor.core.options import option
-from preceptor.core.tables.table import Table
+from preceptor.core.tables.raw_table import RawTable
 from preceptor_training.data.dataset import Dataset
-from preceptor_training.importing.features import Candidates, by_reason, varies
+from preceptor_training.importing.candidates import Candidates, by_reason, varies
 from preceptor_training.importing.leakage import find_leak
 from preceptor_training.importing.ordering import label_kind
 from preceptor_training.importing.request import Ambiguous, Choices, Request
@@ -25,7 +25,7 @@ class FeatureReview:
     """Decides, from the screening and the leakage test, whether the chosen features can be used."""
 
     def __init__(
-        self, table: Table, roles: Roles, candidates: Candidates, dataset: Dataset, request: Request
+        self, table: RawTable, roles: Roles, candidates: Candidates, dataset: Dataset, request: Request
     ) -> None:
         self.table, self.sources, self.candidates, self.request = table, roles.sources, candidates, request
         lagged, self.several_rows = request.state == "after", len(dataset) > len(dataset.episodes)

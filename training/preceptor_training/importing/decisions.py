@@ -8,20 +8,20 @@ import pandas as pd
 
 from preceptor.core.errors import InvalidInput
 from preceptor.core.options import option
-from preceptor.core.tables.table import Table
+from preceptor.core.tables.raw_table import RawTable
 from preceptor.core.tutor import Tutor
 from preceptor_training.data.checking import make_dataset
 from preceptor_training.data.dataset import Dataset
+from preceptor_training.importing.candidates import by_reason, read_candidates
 from preceptor_training.importing.choosing import FeatureReview
-from preceptor_training.importing.features import by_reason, read_candidates
 from preceptor_training.importing.request import Request
 from preceptor_training.importing.roles import Roles, read_roles
-from preceptor_training.importing.tutors import action_table, define_tutor, forced_actions
+from preceptor_training.importing.tutor_definition import action_table, define_tutor, forced_actions
 
 FEWEST_REPEATS = 5
 
 
-def import_decisions(table: Table, request: Request) -> Dataset:
+def import_decisions(table: RawTable, request: Request) -> Dataset:
     roles = read_roles(table, request)
     candidates = read_candidates(table, roles, request)
     features = {name: candidates.values[column] for column, name in candidates.chosen.items()}
@@ -57,7 +57,7 @@ def validated(
     tutor: Tutor,
     rows: pd.DataFrame,
     features: np.ndarray | Callable[[str], pd.Series],
-    table: Table,
+    table: RawTable,
     origin: np.ndarray,
 ) -> Dataset:
     """Make the dataset, with forced problems marked unless the log says what was allowed.

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from preceptor.core.errors import InvalidInput, some
-from preceptor.core.tables.table import Table
+from preceptor.core.tables.raw_table import RawTable
 from preceptor_training.importing.request import Ambiguous, Request
 
 FIRST_YEAR, LAST_YEAR = 1990, 2100  # a number that would be a time outside these is a counter
@@ -22,7 +22,7 @@ COUNTER = re.compile(
 )
 
 
-def is_counter(table: Table, column: str) -> bool:
+def is_counter(table: RawTable, column: str) -> bool:
     """Whether a column that should say when holds numbers that are no times."""
     if not table.is_numeric(column) or (numbers := table.numbers(column).dropna()).empty:
         return False
@@ -53,7 +53,7 @@ def label_kind(column: str, values: np.ndarray) -> str | None:
 
 
 def arrange(
-    table: Table,
+    table: RawTable,
     rows: pd.DataFrame,
     episode: np.ndarray,
     keys: pd.DataFrame,
@@ -86,7 +86,7 @@ def arrange(
     return kept if in_order else kept[np.argsort(ranks, kind="stable")]
 
 
-def _unused_times(table: Table, unused: list[str]) -> dict[str, pd.Series]:
+def _unused_times(table: RawTable, unused: list[str]) -> dict[str, pd.Series]:
     found = {}
     for column in unused:
         with suppress(InvalidInput):
@@ -98,7 +98,7 @@ def _unused_times(table: Table, unused: list[str]) -> dict[str, pd.Series]:
 
 
 def _unused_counters(
-    table: Table, unused: list[str], episode: np.ndarray, kept: np.ndarray
+    table: RawTable, unused: list[str], episode: np.ndarray, kept: np.ndarray
 ) -> dict[str, pd.Series]:
     """Find the counters that seldom repeat in an episode, and the ids that fall on every row."""
     found = {}
@@ -114,7 +114,11 @@ def _unused_counters(
 
 
 def _check_ties(
-    table: Table, found: dict[str, dict[str, pd.Series]], kept: np.ndarray, ties: np.ndarray, request: Request
+    table: RawTable,
+    found: dict[str, dict[str, pd.Series]],
+    kept: np.ndarray,
+    ties: np.ndarray,
+    request: Request,
 ) -> None:
     """Refuse the table's order where all the unused times and counters that move contradict it."""
     falls = {}
@@ -136,7 +140,7 @@ def _check_ties(
 
 
 def _repeats(
-    table: Table, rows: pd.DataFrame, moments: pd.DataFrame, others: list[str], request: Request
+    table: RawTable, rows: pd.DataFrame, moments: pd.DataFrame, others: list[str], request: Request
 ) -> np.ndarray:
     """Return a mask of the rows to drop, because they repeat an earlier one.
 
@@ -182,7 +186,7 @@ def _repeats(
     return repeats
 
 
-def _is_bookkeeping(table: Table, column: str, codes: np.ndarray, group: np.ndarray) -> bool:
+def _is_bookkeeping(table: RawTable, column: str, codes: np.ndarray, group: np.ndarray) -> bool:
     """Whether a column may tell how a row was logged or exported, and not what happened.
 
     Such a column is not a measurement. It has one run of rows for each value, as an event's id or a source

@@ -11,7 +11,7 @@ from preceptor.core.columns import COLUMNS, NAMED_POSTTEST, Kind
 from preceptor.core.errors import InvalidInput, some
 from preceptor.core.options import option
 from preceptor.core.strict import Strict
-from preceptor.core.tables.table import Table
+from preceptor.core.tables.raw_table import RawTable
 from preceptor.core.tutor import Tutor
 
 # What a table of raw steps has besides the dataset's columns.
@@ -153,7 +153,7 @@ class Ambiguous(InvalidInput):
         self.question, self.choices = question, choices
 
 
-def select(table: Table, entries: list[str], among: list[str] | None = None) -> tuple[list[str], set[str]]:
+def select(table: RawTable, entries: list[str], among: list[str] | None = None) -> tuple[list[str], set[str]]:
     """Return the columns that names and patterns such as Prior* stand for, and which of them were named.
 
     An entry is a list with commas, unless the whole of it is a column's name. A pattern matches only the

@@ -11,8 +11,8 @@ from preceptor.core.columns import CHOOSERS, COLUMNS, LEVELS, NAMED_POSTTEST, ki
 from preceptor.core.errors import InvalidInput
 from preceptor.core.gradebooks.marks import read_marks
 from preceptor.core.options import option
-from preceptor.core.tables.spelling import plain, spelled_like
-from preceptor.core.tables.table import Table
+from preceptor.core.tables.raw_table import RawTable
+from preceptor.core.tables.vocabulary import plain, spelled_like
 from preceptor_training.importing.ordering import arrange, is_counter
 from preceptor_training.importing.request import STEP_COLUMNS, Request, select
 
@@ -36,7 +36,7 @@ class Roles:
 
 
 def read_roles(
-    table: Table, request: Request, more: Collection[str] = (), actions: Sequence[str] | None = None
+    table: RawTable, request: Request, more: Collection[str] = (), actions: Sequence[str] | None = None
 ) -> Roles:
     """Read the columns that options name, and those that have a dataset column's own name and fit it."""
     sources = {role: table.find(name) for role, name in request.columns.items()}
@@ -100,7 +100,7 @@ def _needs_tests(request: Request, offered: Collection[str]) -> bool:
     return "reward" not in request.columns and all(role in offered for role in TESTS)
 
 
-def _names_levels(table: Table, column: str) -> bool:
+def _names_levels(table: RawTable, column: str) -> bool:
     return set(LEVELS) <= set(map(plain, table.words(column).dropna().unique()))
 
 
@@ -110,7 +110,7 @@ def episode_numbers(rows: pd.DataFrame) -> np.ndarray:
 
 
 def _read(
-    table: Table,
+    table: RawTable,
     role: str,
     name: str,
     earlier: pd.DataFrame,
@@ -153,7 +153,7 @@ def _read(
     return values
 
 
-def _allowed(table: Table, name: str, actions: list[str]) -> pd.Series:
+def _allowed(table: RawTable, name: str, actions: list[str]) -> pd.Series:
     def respelled(cell: str) -> str:
         listed = [cell] if cell in actions else [part.strip(" []'\"") for part in re.split("[|,;]", cell)]
         return "|".join((spelled_like(part, actions) or [part])[0] for part in listed if part)

@@ -7,7 +7,7 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from preceptor.core.tables.spelling import NO_LABEL
+from preceptor.core.tables.vocabulary import NO_LABEL
 from preceptor_training.importing.request import Ambiguous, Request
 
 # Punctuation may be part of a name, so it is never taken for a separator without asking.

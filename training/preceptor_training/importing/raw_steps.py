@@ -7,8 +7,8 @@ from preceptor.core.columns import LEVELS, STEP
 from preceptor.core.errors import InvalidInput, some
 from preceptor.core.options import option
 from preceptor.core.rewards import credit_rewards
-from preceptor.core.tables.spelling import plain
-from preceptor.core.tables.table import Table
+from preceptor.core.tables.raw_table import RawTable
+from preceptor.core.tables.vocabulary import plain
 from preceptor.core.tracking.offline import opens_problem, track
 from preceptor.core.tracking.steps import Steps, problem_keys, skill_positions
 from preceptor.core.tutor import Tutor
@@ -17,7 +17,7 @@ from preceptor_training.importing.decisions import count_reward_once, validated,
 from preceptor_training.importing.request import STEP_COLUMNS, Request
 from preceptor_training.importing.roles import Roles, read_roles
 from preceptor_training.importing.skills import skill_lists
-from preceptor_training.importing.tutors import define_tutor
+from preceptor_training.importing.tutor_definition import define_tutor
 
 KINDS = ("elicit", "tell")
 # The one problem-level action of a tutor that decides only steps.
@@ -26,7 +26,7 @@ ANY_STEP = "FWE"
 STEP_ONLY = ["allowed", "probability", "policy", "reward", "result_correct", "result_seconds"]
 
 
-def holds_steps(table: Table, request: Request) -> bool:
+def holds_steps(table: RawTable, request: Request) -> bool:
     """Whether the rows are raw steps, by the options or else by the table's columns."""
     if (
         request.steps
@@ -48,7 +48,7 @@ def _about_decisions(request: Request) -> bool:
     return bool(request.state or request.features is not None or request.keep or "level" in request.columns)
 
 
-def import_steps(table: Table, request: Request) -> Dataset:
+def import_steps(table: RawTable, request: Request) -> Dataset:
     if _about_decisions(request):
         options = ", ".join(map(option, ["state", "features", "keep", "level"]))
         raise InvalidInput(f"{options} do not apply to a table of raw steps")
@@ -104,7 +104,7 @@ def import_steps(table: Table, request: Request) -> Dataset:
     return with_notes(dataset, roles, left_out, notes)
 
 
-def _problem_actions(table: Table, roles: Roles, tutor: Tutor | None, opens: np.ndarray) -> pd.Series:
+def _problem_actions(table: RawTable, roles: Roles, tutor: Tutor | None, opens: np.ndarray) -> pd.Series:
     """Return the action of each step's problem, which may be written on the problem's first step alone."""
     if "problem_action" not in roles.sources:
         if tutor and len(tutor.actions) > 1:

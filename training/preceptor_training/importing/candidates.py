@@ -8,7 +8,7 @@ import pandas as pd
 from preceptor.core.columns import kind_of
 from preceptor.core.errors import InvalidInput, some
 from preceptor.core.options import option
-from preceptor.core.tables.table import Table
+from preceptor.core.tables.raw_table import RawTable
 from preceptor_training.importing.ordering import label_kind
 from preceptor_training.importing.request import Ambiguous, Request, select
 from preceptor_training.importing.roles import Roles
@@ -30,7 +30,7 @@ class Candidates:
     left_out: dict[str, str]  # -> why
 
 
-def read_candidates(table: Table, roles: Roles, request: Request) -> Candidates:
+def read_candidates(table: RawTable, roles: Roles, request: Request) -> Candidates:
     others = [column for column in table.columns if column not in roles.sources.values()]
     ignored, ignored_by_name = select(table, request.ignore, others)
     kept, kept_by_name = select(table, request.keep, others)
@@ -108,7 +108,7 @@ def varies(values: np.ndarray) -> bool:
     return bool(np.fmin.reduce(values) < np.fmax.reduce(values))
 
 
-def _tutors_columns(table: Table, features: tuple[str, ...]) -> dict[str, str]:
+def _tutors_columns(table: RawTable, features: tuple[str, ...]) -> dict[str, str]:
     found = {name: table.get(name) or table.get(name.removesuffix(SUFFIX)) for name in features}
     if missing := [name for name, column in found.items() if column is None]:
         raise InvalidInput(f"{table.source} has no column for these features of the tutor: {some(missing)}")

@@ -17,8 +17,8 @@ from preceptor.core.errors import InvalidInput, some
 from preceptor.core.options import option
 from preceptor.core.tables import numbers, times
 from preceptor.core.tables.cells import as_text, column_names, holds_numbers, stripped, without_missing
-from preceptor.core.tables.options import ReadOptions
-from preceptor.core.tables.spelling import (
+from preceptor.core.tables.read_options import ReadOptions
+from preceptor.core.tables.vocabulary import (
     FLAGS,
     NO_LABEL,
     NO_VALUE,
@@ -32,7 +32,7 @@ SAMPLE_ROWS = 1000
 
 
 @dataclass(frozen=True)
-class Table:
+class RawTable:
     """A table's methods take a column by any spelling that `find` accepts, and give a value for each row."""
 
     source: str
@@ -208,7 +208,7 @@ def table_of(
     place: Callable[[int], str],
     options: ReadOptions,
     separator: str = "",
-) -> Table:
+) -> RawTable:
     """Make a table without empty rows, and without columns that have neither a name nor a value."""
     blank = _is_blank(cells[0])
     for column in cells[1:]:
@@ -218,7 +218,7 @@ def table_of(
         for name, written, column in zip(column_names(str(source), header), header, cells, strict=True)
         if written.strip() or not _is_blank(column).all()
     }
-    table = Table(
+    table = RawTable(
         str(source), list(columns), len(blank), columns.__getitem__, place, separator, options.decimal
     )
     return table.select(~blank)
