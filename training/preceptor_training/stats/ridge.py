@@ -22,7 +22,8 @@ class CrossFittedRidge:
     """One ridge regression for each fold, fitted on the other folds. Targets are [rows, targets].
 
     The columns where `penalised` is false, such as an intercept, are not shrunk. A row of weight zero is
-    predicted, but plays no part in any fit.
+    predicted, but plays no part in any fit. Products over rows keep the inputs' precision, and the equations
+    are solved in 64 bits.
     """
 
     def __init__(
@@ -34,11 +35,12 @@ class CrossFittedRidge:
         penalty: float = 1.0,
     ) -> None:
         self.penalty, self._penalised = penalty, np.asarray(penalised)
-        self._weights = np.ones((len(inputs), 1)) if weights is None else weights[:, None]
+        self._type = np.result_type(inputs, np.float32)
+        self._weights = (np.ones(len(inputs)) if weights is None else weights)[:, None].astype(self._type)
         self._rows = [np.flatnonzero(folds == fold) for fold in range(folds.max() + 1)]
         self._inputs = [inputs[rows] for rows in self._rows]
         rooted = (x * np.sqrt(self._weights[rows]) for x, rows in zip(self._inputs, self._rows, strict=True))
-        self._grams = np.array([x.T @ x for x in rooted])
+        self._grams = np.array([x.T @ x for x in rooted], dtype=np.float64)
 
     def tune(self, targets: np.ndarray, penalties: Iterable[float]) -> None:
         """Set `penalty` to the one with the least out-of-fold squared error."""
@@ -58,16 +60,17 @@ class CrossFittedRidge:
         """Return each row's out-of-fold prediction of its targets."""
         predictions = np.empty(targets.shape)
         for x, rows, coefficients in zip(self._inputs, self._rows, self.coefficients(targets), strict=True):
-            predictions[rows] = x @ coefficients
+            predictions[rows] = x @ coefficients.astype(self._type)
         return predictions
 
     def _moments(self, targets: np.ndarray) -> np.ndarray:
-        weighted = self._weights * targets
-        return np.array([x.T @ weighted[rows] for x, rows in zip(self._inputs, self._rows, strict=True)])
+        weighted = (self._weights * targets).astype(self._type)
+        moments = [x.T @ weighted[rows] for x, rows in zip(self._inputs, self._rows, strict=True)]
+        return np.array(moments, dtype=np.float64)
 
     def _fit(self, moments: np.ndarray, penalty: float) -> np.ndarray:
-        others = (each.sum(axis=0) - each for each in (self._grams, moments))
-        return _solve(next(others), next(others), penalty * self._penalised)
+        gram, moment = (by_fold.sum(axis=0) - by_fold for by_fold in (self._grams, moments))
+        return _solve(gram, moment, penalty * self._penalised)
 
 
 def out_of_fold(inputs: np.ndarray, target: np.ndarray, folds: np.ndarray) -> np.ndarray:
