@@ -35,5 +35,7 @@ def test_the_reference_names_all_of_the_api_and_its_arguments():
 
 
 def test_importing_the_package_loads_nothing_heavy():
-    code = "import sys, preceptor; sys.exit(bool({'numpy', 'pandas', 'pydantic', 'torch'} & set(sys.modules)))"
+    code = (
+        "import sys, preceptor; sys.exit(bool({'numpy', 'pandas', 'pydantic', 'torch'} & set(sys.modules)))"
+    )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -128,7 +128,12 @@ def test_a_correction_deep_in_an_episode_is_still_folded_in(lessons):
     assert lessons.table()["probability"].notna().sum() == 3
 
 
-def test_the_database_does_little_for_one_student_in_a_new_tutor_s_large_log(lessons):
+def test_the_database_does_little_for_one_student_in_a_new_tutor_s_large_log(lessons, make_lessons):
+    if lessons.deployment.call(lambda connection: connection.dialect.name) == "postgresql":
+        # The planner's statistics know of other tutors, and not of this one.
+        other = make_lessons(lessons.deployment, None)
+        in_worker(other, lambda send, _: asyncio.gather(*(send(f"s{n}", choices(5)) for n in range(40))))
+        lessons.deployment.call(lambda connection: connection.execute(text("ANALYZE events")).close())
     deployment, key = lessons.deployment, EpisodeKey(lessons.tutor, lessons.pseudonym("ann"), "")
     study = open_a_study(lessons)
 

@@ -4,7 +4,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, ScalarSelect, case, select
+from sqlalchemy import ColumnElement, Connection, ScalarSelect, case, literal, select
 
 from preceptor_service.enrolment.design import Study
 from preceptor_service.episodes import log, timeline
@@ -45,7 +45,8 @@ class Participation:
         facts = ("student", "episode", "kind", "request", "at", "detail", "by_token")
         query = select(*(events.c[name] for name in facts)).where(
             events.c.kind.in_(["test", "end"]),
-            events.c.tutor == self._study.tutor,
+            # The subquery hides the name from Postgres, which reads all of a tutor that its statistics lack.
+            events.c.tutor == select(literal(self._study.tutor)).scalar_subquery(),
             events.c.received_at.between(min(self._began.values()), self._as_of),
             student.in_(self._members),
         )
