@@ -134,10 +134,13 @@ def time_limits(lock_seconds: float, statement_seconds: float = 0) -> dict[str, 
 def encode_array(type_name: str, values: Sequence[Any]) -> bytes:
     """Encode a one-dimensional array in Postgres's binary format."""
     oid, encode = CODECS[type_name]
+    # Half of a batch's columns hold one value throughout, which is then encoded once.
+    repeats = len(values) if values and values[0] == values[-1] and len(set(values)) == 1 else 1
     items = [
-        b"\xff" * 4 if value is None else len(item := encode(value)).to_bytes(4) + item for value in values
+        b"\xff" * 4 if value is None else len(item := encode(value)).to_bytes(4) + item
+        for value in values[::repeats]
     ]
-    return struct.pack("!5i", 1, 1, oid, len(items), 1) + b"".join(items)
+    return struct.pack("!5i", 1, 1, oid, len(values), 1) + b"".join(items) * repeats
 
 
 def is_closed(connection: PostgresConnection) -> bool:
