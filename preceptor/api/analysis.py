@@ -1,6 +1,5 @@
 """The analysis of a classroom study, or of any table of groups and outcomes."""
 
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,16 +8,14 @@ import pandas as pd
 from preceptor.core.errors import InvalidInput
 from preceptor.core.options import option
 from preceptor.core.tables.read_options import ReadOptions
+from preceptor_training.analysis.findings import Findings, find
+from preceptor_training.analysis.from_dataset import StudyFacts, study_from_dataset
+from preceptor_training.analysis.from_table import study_from_table
+from preceptor_training.analysis.study_data import AnalysisOptions, StudyData
+from preceptor_training.analysis.write_up import analysis_report, headline
 from preceptor_training.data.dataset import Dataset
 from preceptor_training.data.folder import read_dataset
 from preceptor_training.reports.report import Report
-
-with warnings.catch_warnings():  # importing statsmodels adds warning filters
-    from preceptor_training.analysis.findings import Findings, find
-    from preceptor_training.analysis.from_dataset import StudyFacts, study_from_dataset
-    from preceptor_training.analysis.from_table import study_from_table
-    from preceptor_training.analysis.study_data import AnalysisOptions, StudyData
-    from preceptor_training.analysis.write_up import analysis_report, headline
 
 
 class Analysis(Findings):

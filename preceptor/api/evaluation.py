@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from preceptor.api.policies import as_dataset, load_policy
+from preceptor.api.policies import as_dataset, as_policy
 from preceptor_training.data.dataset import Dataset
 from preceptor_training.data.returning import Ids
 from preceptor_training.evaluation import evaluation
@@ -33,8 +33,5 @@ def evaluate(
         ids: Whether an id that training had too is the "same" student or a "different" one. With "auto",
             the call is refused where the data cannot tell.
     """
-    if isinstance(policy, str | Path):
-        policy = load_policy(policy)
-    if isinstance(against, str | Path):
-        against = load_policy(against)
-    return evaluation.evaluate(policy, as_dataset(data), against, alpha, ids)
+    candidate, baseline = as_policy(policy), None if against is None else as_policy(against)
+    return evaluation.evaluate(candidate, as_dataset(data), baseline, alpha, ids)

@@ -16,6 +16,7 @@ from preceptor.core.errors import InvalidInput
 from preceptor.core.options import option
 from preceptor.core.tutor import Tutor
 from preceptor_training.algorithms import bundling
+from preceptor_training.algorithms.registry import RULES
 from preceptor_training.data.checking import empty_dataset
 from preceptor_training.data.dataset import Dataset
 from preceptor_training.data.folder import read_dataset
@@ -74,6 +75,8 @@ def train(
         seed: The same data, settings and seed give the same policy.
         **settings: The algorithm's settings, such as `exploration=0.1`.
     """
+    if not isinstance(algorithm, str):
+        raise InvalidInput('the algorithm\'s name comes first, as in train("linear", data)')
     check_seed(seed)
     datasets = [as_dataset(part) for part in (data if isinstance(data, list | tuple) else [data])]
     if not datasets:
@@ -105,9 +108,15 @@ def predict(policy: PolicyLike | str | Path, data: Dataset | str | Path) -> pd.D
         A row for each of the dataset's, with its `student` and logged `action`, `p_ACTION` for each action,
         and the likeliest `cluster`.
     """
-    return prediction_table(
-        load_policy(policy) if isinstance(policy, str | Path) else policy, as_dataset(data)
-    )
+    return prediction_table(as_policy(policy), as_dataset(data))
+
+
+def as_policy(policy: PolicyLike | str | Path) -> PolicyLike:
+    if isinstance(policy, Dataset):
+        raise InvalidInput("the policy comes first, and then the dataset")
+    if isinstance(policy, str) and policy in RULES and not Path(policy).exists():
+        raise InvalidInput(f"there is no bundle folder {policy}; train the algorithm {policy} to make one")
+    return load_policy(policy) if isinstance(policy, str | Path) else policy
 
 
 def as_dataset(data: object) -> Dataset:

@@ -41,7 +41,7 @@ class Simulation(Dataset):
         return self.truth.share_of_gap
 
     def summary(self) -> str:
-        return f"{super().summary()}\nSimulated, with a true value of {self.value:.4f}"
+        return f"{super().summary()}\nSimulated; the whole class's true value is {self.value:.4f}"
 
 
 def simulate(

@@ -11,6 +11,8 @@ from threadpoolctl import ThreadpoolController
 import preceptor
 
 log, pools = preceptor.simulate("its1", students=20), ThreadpoolController()
+frame = preceptor.simulate("its1", students=40).frame.drop(columns="probability")
+without_probabilities = preceptor.from_frame(frame, tutor=log.tutor, state="before")
 logging.basicConfig(level=logging.INFO)
 logging.getLogger("torch.onnx").setLevel(logging.WARNING)
 pools.limit(limits=2, user_api="blas")
@@ -29,9 +31,14 @@ def global_state():
     }
 
 
+before = global_state()
+preceptor.evaluate(lambda rows: "WE", without_probabilities)
+assert global_state() == before
+
 graphs = []
 for callers_seed, seed in enumerate([1, 1, 2]):
     torch.manual_seed(callers_seed)
+    torch.set_num_threads(1 + callers_seed % 2)
     before = global_state()
     graphs.append(preceptor.train("bc", log, seed, updates=5, width=4).files["its1.onnx"])
     assert not (changed := [name for name, state in global_state().items() if state != before[name]]), changed

@@ -1,6 +1,7 @@
 """Trains an algorithm on datasets and packages the result as a bundle, the same way for every algorithm."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from hashlib import sha256
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -53,8 +54,12 @@ def fit(algorithm: str, datasets: Sequence[Dataset], settings: BaseSettings, see
     """Run a learning algorithm from a seed, and leave torch's generator and the thread pools as they were."""
     import torch
 
-    # NumPy's idle threads spin, and would take the cores that torch's are using.
-    with torch.random.fork_rng(devices=[]), torch.enable_grad(), threadpool_limits(1, "blas"):
+    # The networks are small, so threads gain little. On a busy machine they spin, at great cost.
+    # One thread also makes the result the same whatever the number of cores.
+    with ExitStack() as restore, torch.random.fork_rng(devices=[]), torch.enable_grad():
+        restore.callback(torch.set_num_threads, torch.get_num_threads())
+        restore.enter_context(threadpool_limits(1))
+        torch.set_num_threads(1)
         torch.default_generator.manual_seed(seed)
         trained: Trained = import_module(ALGORITHMS[algorithm]).train(datasets, settings, seed)
     return trained

@@ -32,7 +32,8 @@ class MaskedPolicy(nn.Module):
         level: Tensor,
         allowed: Tensor,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        logits, after, clusters = self.policy(features, memory, action, chooser, level, allowed)
+        outputs = self.policy(features, memory, action, chooser, level, allowed)
+        logits, after, clusters = (output.float() for output in outputs)
         # The floor keeps an allowed action above the masked ones, however low its logit.
         preferred = masked_log_softmax(logits.clamp(min=CLOSED / 1000), allowed).exp()
         uniform = allowed.float() / allowed.float().sum(dim=1, keepdim=True)
