@@ -9,7 +9,7 @@ from preceptor.core.errors import InvalidInput
 from preceptor.core.options import option
 from preceptor.core.tables.read_options import ReadOptions
 from preceptor_training.analysis.findings import Findings, find
-from preceptor_training.analysis.from_dataset import StudyFacts, study_from_dataset
+from preceptor_training.analysis.from_dataset import study_from_dataset
 from preceptor_training.analysis.from_table import study_from_table
 from preceptor_training.analysis.study_data import AnalysisOptions, StudyData
 from preceptor_training.analysis.write_up import analysis_report, headline
@@ -40,8 +40,12 @@ class Analysis(Findings):
         """The values that were compared, with a row for each student and no ids."""
         return self._study.students
 
+    def save(self, folder: str | Path) -> Path:
+        """Write the report as an HTML page with its tables as CSV, and return the page's path."""
+        return self.report().write(folder)
+
     def report(self, brief: bool = False) -> Report:
-        """Give the tables and figures, to display or to save with `.write(folder)`.
+        """Give the tables and figures, to display or to print.
 
         Args:
             brief: Whether to leave out the details of each secondary outcome.
@@ -68,8 +72,8 @@ def analyze(
     """Compare groups: balance, attrition, ANOVA or ANCOVA, corrected contrasts and effect sizes.
 
     Args:
-        data: A table, as a DataFrame or a file; or a dataset, in memory or as a folder. Give a study's export
-            as its folder, which also records the unit of assignment, who was assigned, and any deviations.
+        data: A table, as a DataFrame or a file; or a dataset, in memory or as a folder. A study's export
+            also records the unit of assignment, who was assigned, and any deviations.
         group: The column of conditions, by default `condition`.
         outcome: What to compare. By default it is all that the tests and training times yield.
         covariate: A baseline to adjust for, such as the pretest.
@@ -102,10 +106,7 @@ def analyze(
         }
         if needless := [option(name) for name, given in (told | vars(file)).items() if given]:
             raise InvalidInput(f"a dataset has its own students and scale; leave out {', '.join(needless)}")
-        if isinstance(data, Dataset):
-            study = study_from_dataset(data, StudyFacts(name=data.tutor.name), options)
-        else:
-            study = study_from_dataset(read_dataset(Path(data)), StudyFacts.read(Path(data)), options)
+        study = study_from_dataset(data if isinstance(data, Dataset) else read_dataset(Path(data)), options)
     result = Analysis(**dict(find(study)))
     result._study = study
     return result

@@ -14,6 +14,7 @@ commands = typer.Typer()
 
 @commands.command()
 def analyze(
+    context: typer.Context,
     file: Annotated[
         Path, typer.Argument(help="A table; or a study's dataset folder, which needs no options.")
     ],
@@ -53,21 +54,8 @@ def analyze(
     from preceptor.api import analysis
     from preceptor_training.progress import say
 
-    result = analysis.analyze(
-        file,
-        group,
-        outcome,
-        covariate,
-        classes,
-        student=student,
-        row_per_student=row_per_student,
-        ignore_classes=ignore_classes,
-        max_score=max_score,
-        encoding=encoding,
-        delimiter=delimiter,
-        decimal=decimal,
-        sheet=sheet,
-    )
+    options = {key: value for key, value in context.params.items() if key not in ("file", "as_json", "out")}
+    result = analysis.analyze(file, **options)
     if out:
-        say(f"Wrote {result.report().write(out)}")
+        say(f"Wrote {result.save(out)}")
     print(result.model_dump_json(indent=1) if as_json else result.report(brief=True).text())

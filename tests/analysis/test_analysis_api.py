@@ -62,3 +62,22 @@ assert warnings.filters == filters, [f for f in warnings.filters if f not in fil
 assert not {"torch", "preceptor_service"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_loaded_study_is_analysed_as_its_folder_is(tmp_path):
+    tutor = preceptor.Tutor(name="t", reward="logged", features=(), actions={"PS": (), "WE": ()})
+    row = np.arange(40)
+    log = pd.DataFrame({"student": row, "cohort": row % 4, "condition": row % 2, "action": "PS"}).astype(
+        "str"
+    )
+    write_dataset(tutor, log.assign(reward=np.sin(row)), tmp_path / "export")
+    (tmp_path / "export/study.json").write_text(
+        '{"name": "spring", "unit": "student", "assigned": {"0": 25}}'
+    )
+    dataset = preceptor.load_dataset(tmp_path / "export")
+    result = preceptor.analyze(dataset)
+    assert result.model_dump() == preceptor.analyze(tmp_path / "export").model_dump()
+    assert (result.name, result.unit, result.attrition["0"].assigned) == ("spring", "student", 25)
+    part = preceptor.analyze(dataset.split(0.5)[0])
+    assert (part.unit, part.attrition["0"].lost) == ("student", 0)
+    assert "Analysis of spring" in result.save(str(tmp_path / "report")).read_text()

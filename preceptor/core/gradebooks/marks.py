@@ -1,7 +1,5 @@
 """Reads a column of test marks as scores from 0 to 1, for imports, rosters, score sheets and analyses."""
 
-from dataclasses import replace
-
 import pandas as pd
 import pyarrow as pa
 
@@ -57,8 +55,7 @@ def without_ungraded(table: RawTable, column: str) -> RawTable:
     if not pa.types.is_string(table.load(column).type):
         return table
     cells = table.strings(column)
-    marks = as_arrow(cells.mask(cells.str.fullmatch(UNGRADED, case=False)))
-    return replace(table, load=lambda name: marks if name == column else table.load(name))
+    return table.with_column(column, as_arrow(cells.mask(cells.str.fullmatch(UNGRADED, case=False))))
 
 
 def look_like_fractions(marks: pd.Series, full: float) -> bool:

@@ -2,8 +2,8 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,14 +13,20 @@ import pyarrow.compute as pc
 
 from preceptor.core.columns import ALLOWED_SEPARATOR
 from preceptor.core.errors import InvalidInput, some
-from preceptor.core.tables.vocabulary import NO_VALUE
 
 SPREADSHEET_EXACT = 10**15  # a spreadsheet keeps 15 digits of a number
 
 
-def damaged(path: Path, error: Exception) -> InvalidInput:
-    reason = str(error).partition("\n")[0]
-    return InvalidInput(f"{path} is damaged, or is not a {path.suffix} file: {reason}")
+@contextmanager
+def reporting_damage(path: Path) -> Iterator[None]:
+    """Turn a library's failure to read a file into an error that names the file."""
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        if getattr(error, "errno", None):  # a full disk or a lack of permission is no fault of the file
+            raise
+        reason = str(error).partition("\n")[0]
+        raise InvalidInput(f"{path} is damaged, or is not a {path.suffix} file: {reason}") from None
 
 
 def column_names(source: str, header: Sequence[str]) -> list[str]:
@@ -64,10 +70,6 @@ def _float_text(number: float, exact: int) -> str:
     if abs(number) >= exact:
         return np.format_float_scientific(number, trim="-")
     return str(int(number)) if number % 1 == 0 else str(number)
-
-
-def without_missing(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pa.chunked_array(pa.array(stripped(column, NO_VALUE))).cast(pa.string())
 
 
 def _tidy(text: str) -> str:

@@ -70,7 +70,10 @@ def _records(
     # Strict mode refuses the space in "a" , "b", so it is removed. A space within a quoted cell stays.
     padded_quote = re.compile(rf'"(?<=[^{mark} ]")(?<![^{mark} ]"") +(?={mark}|$)')
     with options.open(path) as file:
-        text = (padded_quote.sub('"', line) for line in islice(file, first_line - 1, None))
+        text = (
+            padded_quote.sub('"', line) if '"' in line else line
+            for line in islice(file, first_line - 1, None)
+        )
         reader = csv.reader(text, delimiter=delimiter, skipinitialspace=delimiter != " ", strict=strict)
         line = first_line
         try:

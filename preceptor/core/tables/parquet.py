@@ -8,25 +8,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from preceptor.core.tables.cells import column_names, damaged
+from preceptor.core.tables.cells import column_names, reporting_damage
 from preceptor.core.tables.limits import PARQUET_RATIO, check_size
 from preceptor.core.tables.raw_table import RawTable
 
 
 def read_parquet(path: Path, decimal: str | None = None) -> RawTable:
-    try:
+    with reporting_damage(path):
         metadata = pyarrow.parquet.read_metadata(path)
-    except (pa.ArrowException, OSError) as error:
-        raise damaged(path, error) from None
     written = metadata.schema.to_arrow_schema().names
     stored = dict(zip(column_names(str(path), written), written, strict=True))
 
     def load(name: str) -> pa.ChunkedArray:
-        try:
-            with pyarrow.parquet.ParquetFile(path, metadata=metadata) as file:
-                return file.read([stored[name]], use_threads=False)[stored[name]]
-        except (pa.ArrowException, OSError) as error:
-            raise damaged(path, error) from None
+        with reporting_damage(path), pyarrow.parquet.ParquetFile(path, metadata=metadata) as file:
+            return file.read([stored[name]], use_threads=False)[stored[name]]
 
     return RawTable(
         str(path), list(stored), metadata.num_rows, load, lambda row: f"row {row + 1}", "", decimal

@@ -16,7 +16,7 @@ from preceptor.core.columns import LARGEST_NUMBER, Kind
 from preceptor.core.errors import InvalidInput, some
 from preceptor.core.options import option
 from preceptor.core.tables import numbers, times
-from preceptor.core.tables.cells import as_text, column_names, holds_numbers, stripped, without_missing
+from preceptor.core.tables.cells import as_text, column_names, holds_numbers, stripped
 from preceptor.core.tables.read_options import ReadOptions
 from preceptor.core.tables.vocabulary import (
     FLAGS,
@@ -42,6 +42,7 @@ class RawTable:
     place: Callable[[int], str]  # a row's place in the file, such as "line 12"
     separator: str = ""
     decimal: str | None = None  # the decimal mark, if the user named it
+    free_text: Callable[[str], None] = lambda name: None  # once `numbers` has read a column for the last time
 
     def __len__(self) -> int:
         return self.rows
@@ -57,6 +58,11 @@ class RawTable:
             load=lambda name: self.load(name).filter(kept),
             place=lambda row: self.place(rows[row]),
         )
+
+    def with_column(self, name: str, cells: pa.ChunkedArray) -> Self:
+        """Give the table with this column added or replaced."""
+        columns = self.columns if name in self.columns else [*self.columns, name]
+        return replace(self, columns=columns, load=lambda one: cells if one == name else self.load(one))
 
     def get(self, name: str) -> str | None:
         """Give the column that `name` means, whatever its letter case, spaces and underscores, or None."""
@@ -74,6 +80,9 @@ class RawTable:
             raise InvalidInput(f"{self.source} has no column {name}; {hint}")
         return column
 
+    def cells(self, name: str) -> pa.ChunkedArray:
+        return self.load(self.find(name))
+
     def refuse(self, name: str, wrong: np.ndarray | pd.Series, reason: str) -> None:
         """Raise for the first row where `wrong` is true, if any, naming its line and its value."""
         if wrong.any():
@@ -86,11 +95,11 @@ class RawTable:
         return {"text": self.text, "number": self.numbers, "flag": self.flags, "time": self.times}[kind](name)
 
     def verbatim(self, name: str) -> pd.Series:
-        return pd.Series(as_text(self.load(self.find(name))), dtype="str")
+        return pd.Series(as_text(self.cells(name)), dtype="str")
 
     def strings(self, name: str) -> pd.Series:
         """Give any column as text without stray spaces. Only an empty cell is missing."""
-        return stripped(self.load(self.find(name)), [""])
+        return stripped(self.cells(name), [""])
 
     def ids(self, name: str) -> pd.Series:
         """Give text in which 007 and NA are ids. An id that was rounded like a number is refused."""
@@ -100,7 +109,7 @@ class RawTable:
 
     def text(self, name: str) -> pd.Series:
         """Give text in which NA, null and their like are missing."""
-        return stripped(self.load(self.find(name)), NO_LABEL)
+        return stripped(self.cells(name), NO_LABEL)
 
     def words(self, name: str, known: Sequence[str] | None = None) -> pd.Series:
         """Give labels such as actions, each in one spelling: that of `known`, or else the commonest."""
@@ -114,7 +123,7 @@ class RawTable:
         return cells.map(spelling | {word: commonest[plain(word)] for word in others}).astype("str")
 
     def flags(self, name: str) -> pd.Series:
-        column = self.load(self.find(name))
+        column = self.cells(name)
         if pa.types.is_boolean(column.type):
             return column.to_pandas(types_mapper=lambda _: pd.BooleanDtype())
         cells = stripped(column, NO_VALUE)
@@ -131,19 +140,21 @@ class RawTable:
 
     def is_numeric(self, name: str) -> bool:
         """Whether most of what a column holds is numbers, or all of it true and false."""
-        column = self.load(self.find(name))
+        column = self.cells(name)
         if holds_numbers(column.type):
             return True
         if column.null_count < len(column) and len(column) > SAMPLE_ROWS:
             column = column.drop_null()
             column = column.take(np.linspace(0, len(column) - 1, SAMPLE_ROWS).astype(int))
+        if numbers.parse_plain(as_text(column), ".") is not None:
+            return True
         cells = stripped(column, NO_VALUE).dropna()
         is_flag, is_number = cells.str.lower().isin(FLAGS), numbers.is_number(numbers.bare(cells))
         return bool(is_flag.all() or is_number.mean() >= 0.5)
 
     def times(self, name: str) -> pd.Series:
         """Give UTC times, NaT where missing."""
-        column = self.load(self.find(name))
+        column = self.cells(name)
         if pa.types.is_timestamp(column.type):
             return pd.to_datetime(column.to_pandas(), utc=True).astype(times.TIME)
         cells = stripped(column, NO_VALUE)
@@ -159,13 +170,15 @@ class RawTable:
         return values
 
     def _floats(self, name: str, out_of: float) -> np.ndarray:
-        column = self.load(self.find(name))
+        column = self.cells(name)
         if holds_numbers(column.type):
             return column.cast(pa.float64(), safe=False).to_numpy() / out_of
-        for prepare in (as_text, without_missing):
-            if (quick := numbers.parse_plain(prepare(column), self._mark)) is not None:
-                return quick / out_of
-        codes, distinct = pd.factorize(stripped(column, NO_VALUE))
+        if (quick := numbers.parse_plain(as_text(column), self._mark)) is not None:
+            return quick / out_of
+        text = stripped(column, NO_VALUE)
+        if (quick := numbers.parse_plain(pa.chunked_array(text), self._mark)) is not None:
+            return quick / out_of
+        codes, distinct = pd.factorize(text)
         cells = pd.Series(distinct, dtype="str")
         if (truth := cells.str.lower()).isin(FLAGS).all():
             return np.append(truth.map(FLAGS).to_numpy(dtype=np.float64) / out_of, np.nan)[codes]
@@ -218,10 +231,22 @@ def table_of(
         for name, written, column in zip(column_names(str(source), header), header, cells, strict=True)
         if written.strip() or not _is_blank(column).all()
     }
-    table = RawTable(
-        str(source), list(columns), len(blank), columns.__getitem__, place, separator, options.decimal
-    )
-    return table.select(~blank)
+
+    def free_text(name: str) -> None:
+        if not holds_numbers(columns[name].type):
+            del columns[name]
+            pa.default_memory_pool().release_unused()
+
+    return RawTable(
+        str(source),
+        list(columns),
+        len(blank),
+        columns.__getitem__,
+        place,
+        separator,
+        options.decimal,
+        free_text,
+    ).select(~blank)
 
 
 def _is_blank(column: pa.ChunkedArray) -> np.ndarray:

@@ -8,11 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
-import pyarrow as pa
 
 from preceptor.core.errors import InvalidInput
 from preceptor.core.options import option
-from preceptor.core.tables.cells import damaged
+from preceptor.core.tables.cells import reporting_damage
 from preceptor.core.tables.delimited import read_delimited
 from preceptor.core.tables.frames import read_frame
 from preceptor.core.tables.json_lines import read_json_lines
@@ -26,31 +25,28 @@ def read_table(
     source: pd.DataFrame | Path | str, expected: Sequence[str] = (), options: ReadOptions | None = None
 ) -> RawTable:
     """The format follows the file's extension. `expected` names help to find the header and the sheet."""
+    options = options or ReadOptions()
     if isinstance(source, pd.DataFrame):
         return read_frame(source, options)
     path = Path(source)
     if not path.is_file():
         raise InvalidInput(f"{path} is a folder; name a file" if path.is_dir() else f"{path} does not exist")
-    options = options or ReadOptions()
     try:
-        match path.suffix.lower():
-            case ".parquet" | ".pq":
-                check_expansion(path)
-                return read_parquet(path, options.decimal)
-            case ".xlsx" | ".xlsm" | ".xlsb" | ".xls" | ".ods":
-                return read_workbook(path, expected, options)
-            case ".jsonl" | ".ndjson" | ".json":
-                return read_json_lines(path, options)
-            case ".gz" | ".zip" | ".bz2" | ".xz" | ".zst":
-                raise InvalidInput(f"{path} is compressed; unpack it first")
-            case _:
-                return read_delimited(path, expected, options)
+        with reporting_damage(path):
+            match path.suffix.lower():
+                case ".parquet" | ".pq":
+                    check_expansion(path)
+                    return read_parquet(path, options.decimal)
+                case ".xlsx" | ".xlsm" | ".xlsb" | ".xls" | ".ods":
+                    return read_workbook(path, expected, options)
+                case ".jsonl" | ".ndjson" | ".json":
+                    return read_json_lines(path, options)
+                case ".gz" | ".zip" | ".bz2" | ".xz" | ".zst":
+                    raise InvalidInput(f"{path} is compressed; unpack it first")
+                case _:
+                    return read_delimited(path, expected, options)
     except UnicodeError:
         raise InvalidInput(
             f"{path} is not {options.encoding or 'UTF-8'} text; name its encoding with {option('encoding')} "
             "(Excel on Windows often writes cp1252, or utf-16 as Unicode Text), or save it as CSV UTF-8"
         ) from None
-    except (pa.ArrowException, OSError) as error:
-        if getattr(error, "errno", None):  # a full disk or a lack of permission is no fault of the file
-            raise
-        raise damaged(path, error) from None

@@ -196,14 +196,7 @@ def _checks(units: pd.DataFrame, names: list[str], fit: RegressionResults) -> li
             checks.append(Check(test="Equal slopes", statistic=f, df=df, df_error=apart.df_resid, p=p))
         welch, ranks = anova_oneway(samples, use_var="unequal"), stats.kruskal(*samples)
     between = len(names) - 1
-    checks += [
-        Check(
-            test="Welch's ANOVA",
-            statistic=welch.statistic,
-            df=between,
-            df_error=welch.df_denom,
-            p=welch.pvalue,
-        ),
-        Check(test="Kruskal-Wallis", statistic=ranks.statistic, df=between, p=ranks.pvalue),
-    ]
+    f, df_error = welch.statistic, welch.df_denom
+    checks.append(Check(test="Welch's ANOVA", statistic=f, df=between, df_error=df_error, p=welch.pvalue))
+    checks.append(Check(test="Kruskal-Wallis", statistic=ranks.statistic, df=between, p=ranks.pvalue))
     return [check for check in checks if np.isfinite([check.statistic, check.p]).all()]

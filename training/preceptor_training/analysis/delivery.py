@@ -14,21 +14,17 @@ def _choices(dataset: Dataset, group: pd.Series) -> pd.DataFrame:
 def delivery(dataset: Dataset, group: pd.Series, pinned: dict[str, str]) -> pd.DataFrame | None:
     """Count each group's fallbacks: the decisions that the tutor made in place of the condition's policy."""
     rows = _choices(dataset, group)
-    if not pinned and (rows["chosen_by"] == "tutor").all():  # as in a log that does not say who chose
+    groups, chooser = rows["group"], rows["chosen_by"]
+    fell_back = chooser == "tutor"
+    if not pinned and fell_back.all():  # as in a log that does not say who chose
         return None
-    fell_back, version = rows["chosen_by"] == "tutor", rows["group"].map(pinned)
-    table = pd.DataFrame(
-        {
-            "decisions": rows.groupby("group").size(),
-            "fallbacks": fell_back.groupby(rows["group"]).sum(),
-            "fallback_share": fell_back.groupby(rows["group"]).mean(),
-            "students_with_fallbacks": rows["number"].where(fell_back).groupby(rows["group"]).nunique(),
-            "chosen_by_students": (rows["chosen_by"] == "student").groupby(rows["group"]).sum(),
-        }
-    )
+    table = fell_back.groupby(groups).agg(decisions="size", fallbacks="sum", fallback_share="mean")
+    table["students_with_fallbacks"] = rows["number"].where(fell_back).groupby(groups).nunique()
+    table["chosen_by_students"] = (chooser == "student").groupby(groups).sum()
     if pinned:
-        strayed = (rows["chosen_by"] == "policy") & rows["policy"].notna() & (rows["policy"] != version)
-        table["by_another_policy"] = (strayed & version.notna()).groupby(rows["group"]).sum()
+        version = groups.map(pinned)
+        strayed = (chooser == "policy") & rows["policy"].notna() & (rows["policy"] != version)
+        table["by_another_policy"] = (strayed & version.notna()).groupby(groups).sum()
         table["policy"] = table.index.map(lambda name: pinned.get(name, ""))
     return table.reset_index()
 

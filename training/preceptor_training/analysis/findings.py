@@ -1,5 +1,6 @@
 """Tests a study's baseline balance, its attrition, and each of its outcomes by group."""
 
+from collections.abc import Iterator
 from math import comb
 from typing import Any, Literal
 
@@ -90,33 +91,30 @@ def _records(table: pd.DataFrame | None) -> list[dict[str, Any]]:
     return [] if table is None else table.to_dict("records")
 
 
-def _cautions(result: Findings, study: StudyData) -> list[str]:
+def _cautions(result: Findings, study: StudyData) -> Iterator[str]:
     def significant(p: float | None) -> bool:
         return p is not None and p < ALPHA
 
-    checks = {check.test: check.p for check in result.checks}
+    slopes = {check.test: check.p for check in result.checks}.get("Equal slopes")
     lost = sum(group.enrolled - group.analysed for group in result.attrition.values())
     withheld = sum(group.assigned - group.enrolled for group in result.attrition.values())
-    covariate = study.outcomes[0].covariate
     alone = [repr(name) for name, group in result.attrition.items() if group.assigned == 1]
     pairs = comb(sum(group.n > 0 for group in result.groups.values()), 2)
-    cautions = {
-        f"A group of one student may be a misspelt label: {some(alone)}.": bool(alone),
-        f"Assigned, but left out for lack of consent: {withheld:,} of the students.": withheld > 0,
-        f"Left out of the primary test for a missing value: {lost:,} of the students.": lost > 0,
-        "The groups lost different shares of students, so the rest may not be comparable.": significant(
-            result.attrition_p
-        ),
-        "A pair of groups with no spread to test against has no contrast.": bool(result.test)
-        and len(result.contrasts) < pairs,
-        "The groups already differed at baseline.": any(significant(measure.p) for measure in result.balance),
-        "The covariate does not vary, so nothing is adjusted for.": covariate is not None
-        and not result.covariate,
-        "The covariate's slope differs between groups, so the effect depends on the baseline.": significant(
-            checks.get("Equal slopes")
-        ),
-        "Welch's test, which allows for unequal spreads, does not confirm the ANOVA.": (
-            result.rests_on_equal_spreads
-        ),
-    }
-    return [text for text, applies in cautions.items() if applies]
+    if alone:
+        yield f"A group of one student may be a misspelt label: {some(alone)}."
+    if withheld:
+        yield f"Assigned, but left out for lack of consent: {withheld:,} of the students."
+    if lost:
+        yield f"Left out of the primary test for a missing value: {lost:,} of the students."
+    if significant(result.attrition_p):
+        yield "The groups lost different shares of students, so the rest may not be comparable."
+    if result.test and len(result.contrasts) < pairs:
+        yield "A pair of groups with no spread to test against has no contrast."
+    if any(significant(measure.p) for measure in result.balance):
+        yield "The groups already differed at baseline."
+    if study.outcomes[0].covariate is not None and not result.covariate:
+        yield "The covariate does not vary, so nothing is adjusted for."
+    if significant(slopes):
+        yield "The covariate's slope differs between groups, so the effect depends on the baseline."
+    if result.rests_on_equal_spreads:
+        yield "Welch's test, which allows for unequal spreads, does not confirm the ANOVA."

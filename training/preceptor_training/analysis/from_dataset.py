@@ -1,6 +1,5 @@
 """Prepares a dataset with conditions, such as a study's export, for analysis."""
 
-from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
@@ -31,21 +30,22 @@ class StudyFacts(BaseModel):
     deviations: list[str] = []
 
     @classmethod
-    def read(cls, folder: Path) -> Self:
-        path = folder / STUDY_FILE
+    def of(cls, dataset: Dataset) -> Self:
+        if not dataset.origin:
+            return cls(name=dataset.tutor.name)
+        folder, rows, study = dataset.origin
         try:
-            return (
-                cls.model_validate_json(path.read_bytes())
-                if path.exists()
-                else cls(name=folder.resolve().name)
-            )
+            facts = cls(name=folder.name) if study is None else cls.model_validate_json(study)
         except ValidationError as error:
-            raise InvalidInput.from_validation(error, str(path)) from None
+            raise InvalidInput.from_validation(error, str(folder / STUDY_FILE)) from None
+        # Against the whole study's counts, the students outside a part of it would look like attrition.
+        return facts if len(dataset) == rows else facts.model_copy(update={"assigned": {}, "enrolled": {}})
 
 
-def study_from_dataset(dataset: Dataset, facts: StudyFacts, options: AnalysisOptions) -> StudyData:
+def study_from_dataset(dataset: Dataset, options: AnalysisOptions) -> StudyData:
     """Unless another is named, the primary outcome is the tutor's reward, fixed before the study."""
     group, classes = pick(options.group or "condition", list(LABELS)), options.classes
+    facts = StudyFacts.of(dataset)
     if group != "condition":
         facts = StudyFacts(name=facts.name, deviations=facts.deviations)
     notes: list[str] = []
@@ -55,18 +55,17 @@ def study_from_dataset(dataset: Dataset, facts: StudyFacts, options: AnalysisOpt
         classes = "cohort"
 
     pretest = students["pretest"]
-    measures = study_measures(
-        students if dataset.tutor.reward == "logged" else students.drop(columns="reward"), notes
-    )
+    if dataset.tutor.reward != "logged":
+        students = students.drop(columns="reward")
+    measures = study_measures(students, notes)
     primary = REWARD_OUTCOMES[dataset.tutor.reward]
     if options.outcome:
         primary = pick(options.outcome, [*measures, "pretest"])
     elif measures and primary not in measures:
         notes.append(f"No student has a value for {primary}, the tutor's reward, so another outcome leads.")
         primary = next(iter(measures))
-    columns = {name: measure.values for name, measure in measures.items()} | {
-        "pretest": mean_imputed(pretest)
-    }
+    columns = {name: measure.values for name, measure in measures.items()}
+    columns["pretest"] = mean_imputed(pretest)
     nothing_yet = pd.Series(np.nan, students.index, name=primary)
     leading = measures.pop(primary, Variable(pretest if primary == "pretest" else nothing_yet))
     if options.covariate:

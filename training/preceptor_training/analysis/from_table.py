@@ -129,9 +129,10 @@ def _measured(
             book.scores({"y": names["y"]}, max_score)  # refuses marks that cannot be out of it
         return values
     unknown = pd.Series(float("nan"), range(len(table)))
-    minutes = table.numbers(tests["training_minutes"]) if "training_minutes" in tests else unknown
-    if "training_minutes" in tests:
-        table.refuse(tests["training_minutes"], minutes < 0, "is negative")
+    minutes = unknown
+    if column := tests.get("training_minutes"):
+        minutes = table.numbers(column)
+        table.refuse(column, minutes < 0, "is negative")
     scores = book.scores({name: column for name, column in tests.items() if "test" in name}, max_score)
     times = minutes.where(scores["posttest"].notna())
     return values | {"pretest": unknown} | scores | {"training_minutes": times}

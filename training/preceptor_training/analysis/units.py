@@ -1,7 +1,6 @@
 """Finds the independent units of a table: which rows are one student, and whether classes were assigned."""
 
 import re
-from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -43,10 +42,7 @@ def with_ids(table: RawTable, names: list[str]) -> tuple[RawTable, str]:
         return table, first
     name = " + ".join(columns)
     ids = table.ids(first).str.cat(list(map(table.ids, others)), sep=" ", na_rep="")
-    cells = as_arrow(ids.str.strip())
-    return replace(
-        table, columns=[*table.columns, name], load=lambda c: cells if c == name else table.load(c)
-    ), name
+    return table.with_column(name, as_arrow(ids.str.strip())), name
 
 
 def require_one_row_each(table: RawTable, group: pd.Series, used: list[str]) -> None:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 Parts = list[str | Table | Plot]
 MOST_DOTS = 300  # in a group
 MOST_NAMED = 3  # contrasts in the first paragraph
+EXPLORATORY = "The tests after the first are exploratory: they are not corrected for the number of outcomes."
 DEFINITIONS = (
     "Scores run from 0 to 1. NLG is (posttest - pretest) / sqrt(1 - pretest), not clipped, with 1 - "
     "pretest at least 0.05. Learning efficiency is the score gained per hour of training; posttest per "
@@ -35,16 +36,10 @@ def analysis_report(result: Findings, study: StudyData, brief: bool) -> Report:
         Section("Baseline and attrition", _baseline(result)),
     ]
     if result.other_outcomes:
-        tests = (
-            "The tests after the first are exploratory: they are not corrected for the number of outcomes."
-        )
+        tests = Table("tests", _tests(comparisons), EXPLORATORY)
         means = Table("means", _means([*result.balance, *comparisons]), "Mean (SD).")
         students = Table("students", study.students, "Each student's values, without ids.", listed=False)
-        sections.append(
-            Section(
-                "All outcomes", [means, Table("tests", _tests(comparisons), tests), DEFINITIONS, students]
-            )
-        )
+        sections.append(Section("All outcomes", [means, tests, DEFINITIONS, students]))
     secondary = [] if brief else zip(result.other_outcomes, study.outcomes[1:], strict=True)
     for number, (other, measure) in enumerate(secondary, 2):
         title = other.outcome[0].upper() + other.outcome[1:]

@@ -1,18 +1,12 @@
 """Validates a typed table in the dataset format, and makes a `Dataset` of it."""
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 
 import numpy as np
 import pandas as pd
 
-from preceptor.core.columns import (
-    CHOOSERS,
-    COLUMNS,
-    LARGEST_NUMBER,
-    LEVELS,
-    NAMED_POSTTEST,
-    kind_of,
-)
+from preceptor.core.columns import CHOOSERS, COLUMNS, LARGEST_NUMBER, LEVELS, NAMED_POSTTEST, kind_of
 from preceptor.core.errors import InvalidInput, some
 from preceptor.core.fold import Decisions
 from preceptor.core.masks import resolve_allowed
@@ -46,7 +40,14 @@ def make_dataset(
     episode = table.groupby(["student", "episode"], sort=False).ngroup().to_numpy(dtype=np.int64)
     level = _positions(table["level"], LEVELS, place)
     action = _positions(table["action"], tutor.action_names, place)
-    allowed = _allowed(tutor, table, episode, level, action, place)
+    allowed = resolve_allowed(tutor, episode, level, action, table["allowed"].tolist())
+    if (closed := ~allowed[np.arange(len(action)), action]).any():
+        row = int(closed.argmax())
+        open_ = list(compress(tutor.action_names, allowed[row]))
+        raise InvalidInput(
+            f"{place(row)}: the action {table['action'][row]} was not open at {table['level'][row]} level, "
+            f"which there allows {some(open_) or 'nothing'}"
+        )
     inputs = _inputs(tutor, features, table["pretest"].groupby(episode).transform("last"), place)
     chooser = _positions(table["chosen_by"], CHOOSERS, place)
     return Dataset(tutor, table, Decisions(episode, inputs, level, allowed, action, chooser))
@@ -108,23 +109,3 @@ def _positions(column: pd.Series, words: Sequence[str], place: Place) -> np.ndar
             f"{place(row)}, column {column.name}: {column.iloc[row]!r} is not one of {some(list(words))}"
         )
     return positions
-
-
-def _allowed(
-    tutor: Tutor,
-    table: pd.DataFrame,
-    episode: np.ndarray,
-    level: np.ndarray,
-    action: np.ndarray,
-    place: Place,
-) -> np.ndarray:
-    """Return each row's action mask, and refuse a row whose action is outside it."""
-    allowed = resolve_allowed(tutor, episode, level, action, table["allowed"].tolist())
-    if (closed := ~allowed[np.arange(len(action)), action]).any():
-        row = int(closed.argmax())
-        open_ = [name for name, is_open in zip(tutor.action_names, allowed[row], strict=True) if is_open]
-        raise InvalidInput(
-            f"{place(row)}: the action {table['action'][row]} was not open at {table['level'][row]} level, "
-            f"which there allows {some(open_) or 'nothing'}"
-        )
-    return allowed

@@ -6,7 +6,7 @@ from functools import cached_property
 from hashlib import blake2b
 from html import escape
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,14 @@ EPISODE_COLUMNS = ["student", "episode", "cohort", "condition", "pretest", "post
 MOST_NAMES = 12
 
 
+class Origin(NamedTuple):
+    """The folder that a dataset was read from, as it was then."""
+
+    folder: Path
+    rows: int
+    study: bytes | None  # its study.json, which only an analysis parses
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
     """A tutor's logged decisions, with a row for each.
@@ -36,6 +44,7 @@ class Dataset:
     decisions: Decisions  # the table's rows, in its order
     margin: float = MARGIN  # how far beyond the usual range `returns` and `rewards` are winsorised
     notes: tuple[str, ...] = ()  # how the importer read the user's table
+    origin: Origin | None = None
 
     def __len__(self) -> int:
         return len(self.table)
@@ -175,9 +184,8 @@ class Dataset:
         if (np.diff(self.decisions.episode) >= 0).all():
             return self
         order = np.argsort(self.decisions.episode, kind="stable")
-        return replace(
-            self, table=self.table.iloc[order].reset_index(drop=True), decisions=self.decisions[order]
-        )
+        table = self.table.iloc[order].reset_index(drop=True)
+        return replace(self, table=table, decisions=self.decisions[order])
 
     def without_forced_steps(self) -> Self:
         """Drop the steps that left no choice. A dropped step's reward moves to the decision before it."""

@@ -9,14 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from preceptor.core.columns import (
-    CHOOSERS,
-    CSV_FILE,
-    LEVELS,
-    PARQUET_FILE,
-    TUTOR_FILE,
-    kind_of,
-)
+from preceptor.core.columns import CHOOSERS, CSV_FILE, LEVELS, PARQUET_FILE, STUDY_FILE, TUTOR_FILE, kind_of
 from preceptor.core.errors import InvalidInput, some
 from preceptor.core.outputs import staged_folder
 from preceptor.core.tables.parquet import read_parquet
@@ -25,7 +18,7 @@ from preceptor.core.tables.reading import read_table
 from preceptor.core.tables.writing import FORMULA
 from preceptor.core.tutor import Tutor
 from preceptor_training.data.checking import empty_dataset, make_dataset
-from preceptor_training.data.dataset import Dataset
+from preceptor_training.data.dataset import Dataset, Origin
 
 ROW_GROUP = 65_536
 GUARDED = "^'" + FORMULA.pattern.removeprefix("^")
@@ -41,9 +34,10 @@ def read_dataset(path: Path) -> Dataset:
     table = _read_csv(file, expected) if file.name == CSV_FILE else read_parquet(file)
     if missing := [name for name in expected if table.get(name) is None]:
         raise InvalidInput(f"{file} has no column for {some(missing)}")
-    return make_dataset(
-        tutor, _format_columns(tutor, table), table.numbers, lambda row: f"{file}, {table.place(row)}"
-    )
+    columns = _format_columns(tutor, table)
+    dataset = make_dataset(tutor, columns, table.numbers, lambda row: f"{file}, {table.place(row)}")
+    study = (path / STUDY_FILE).read_bytes() if (path / STUDY_FILE).exists() else None
+    return replace(dataset, origin=Origin(path.resolve(), len(dataset), study))
 
 
 def _table_file(folder: Path) -> Path:
@@ -53,12 +47,12 @@ def _table_file(folder: Path) -> Path:
         raise InvalidInput(
             f"{folder} is a file, not a dataset folder; make one from it with preceptor import"
         )
-    files = [file for name in (PARQUET_FILE, CSV_FILE) if (file := folder / name).is_file()]
     if not (folder / TUTOR_FILE).is_file():
         raise InvalidInput(f"{folder} is not a dataset: it has no {TUTOR_FILE}")
-    if not files:
-        raise InvalidInput(f"{folder} is not a dataset: it has neither {PARQUET_FILE} nor {CSV_FILE}")
-    return files[0]
+    for file in (folder / PARQUET_FILE, folder / CSV_FILE):
+        if file.is_file():
+            return file
+    raise InvalidInput(f"{folder} is not a dataset: it has neither {PARQUET_FILE} nor {CSV_FILE}")
 
 
 def _read_csv(file: Path, expected: list[str]) -> RawTable:

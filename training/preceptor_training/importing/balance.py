@@ -34,9 +34,8 @@ class Balance:
         self._student = dataset.students[self._episode]
         self._contrasts = list(_contrasts(dataset, rows))
         views = 3 if len(np.unique(self._episode)) < len(rows) else 2
-        self.critical = -NormalDist().inv_cdf(
-            FALSE_ALARM / 2 / max(views * columns * len(self._contrasts), 1)
-        )
+        tests = max(views * columns * len(self._contrasts), 1)
+        self.critical = -NormalDist().inv_cdf(FALSE_ALARM / 2 / tests)
 
     def worst(self, values: np.ndarray) -> tuple[ActionContrast | None, float]:
         """Find the contrast where a column, its change or its being empty is least balanced, and its z."""
@@ -84,9 +83,8 @@ class Balance:
             for name, column in tested.items() if contrast.logged and effect >= SUGGESTIVE_Z else ():
                 partner = np.abs((own[:, column] * (contrast.taken - contrast.chance)) @ own).argmax()
                 for term in (scores[:, column], scores[:, column] * scores[:, partner]):
-                    imbalanced = (
-                        self._z(rank_scores(term[contrast.rows]), contrast) >= self.critical + SEARCH_Z
-                    )
+                    z = self._z(rank_scores(term[contrast.rows]), contrast)
+                    imbalanced = z >= self.critical + SEARCH_Z
                     if imbalanced and self.given(term, reward, contrast) < max(effect / 2, SUGGESTIVE_Z):
                         found.append(name)
         return list(dict.fromkeys(found))

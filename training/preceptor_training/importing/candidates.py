@@ -75,7 +75,8 @@ def read_candidates(table: RawTable, roles: Roles, request: Request) -> Candidat
             table.refuse(column, cells.notna() & pd.to_numeric(cells, errors="coerce").isna(), fix)
         try:
             if column in named or table.is_numeric(column):
-                values[column] = table.numbers(column).to_numpy()[roles.rows.index]
+                values[column] = _compact(column, table.numbers(column).to_numpy()[roles.rows.index])
+                table.free_text(column)
             else:
                 reason = reason or roles.unfit.get(column, "text")
         except InvalidInput as error:
@@ -85,10 +86,8 @@ def read_candidates(table: RawTable, roles: Roles, request: Request) -> Candidat
         if not reason and column not in named and column not in kept:
             if column in roles.unfit and column not in map(table.get, KNOWN_BEFORE):
                 reason = roles.unfit[column]
-            elif not (reason := label_kind(column, values[column])) and _only_on_last_rows(
-                values[column], last
-            ):
-                reason = "on last rows alone"
+            else:
+                reason = label_kind(column, values[column]) or _final_result(values[column], last)
         if reason:
             left_out[column] = reason
         else:
@@ -108,6 +107,11 @@ def varies(values: np.ndarray) -> bool:
     return bool(np.fmin.reduce(values) < np.fmax.reduce(values))
 
 
+def _compact(column: str, values: np.ndarray) -> np.ndarray:
+    """Round a measurement to 32 bits, as the dataset will. An id or a timestamp needs all of its digits."""
+    return values if label_kind(column, values) else values.astype(np.float32)
+
+
 def _tutors_columns(table: RawTable, features: tuple[str, ...]) -> dict[str, str]:
     found = {name: table.get(name) or table.get(name.removesuffix(SUFFIX)) for name in features}
     if missing := [name for name, column in found.items() if column is None]:
@@ -115,6 +119,8 @@ def _tutors_columns(table: RawTable, features: tuple[str, ...]) -> dict[str, str
     return {column: name for name, column in found.items() if column}
 
 
-def _only_on_last_rows(values: np.ndarray, last: np.ndarray) -> bool:
+def _final_result(values: np.ndarray, last: np.ndarray) -> str | None:
+    """Return the reason to leave out a column that is written only as episodes end, if this is one."""
     written = np.nan_to_num(values) != 0
-    return bool(len(values) > 2 * last.sum() and written.sum() > last.sum() / 2 and not written[~last].any())
+    final = len(values) > 2 * last.sum() and written.sum() > last.sum() / 2 and not written[~last].any()
+    return "on last rows alone" if final else None

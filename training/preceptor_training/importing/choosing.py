@@ -69,11 +69,9 @@ class FeatureReview:
                 f". If they were recorded after it, import again with {option('state', 'after')}."
             )
         # A final result looks just like a trait, so the user should see those that they did not list.
-        unlisted = self.screening.fixed - self.candidates.named
         constant = [column for column in self.candidates.chosen if not varies(self.candidates.values[column])]
-        traits = [
-            column for column in self.candidates.chosen if column in unlisted and column not in constant
-        ]
+        unlisted = self.screening.fixed - {*self.candidates.named, *constant}
+        traits = [column for column in self.candidates.chosen if column in unlisted]
         if traits and self.several_rows:
             advice = f"If one was known only afterwards, give it to {option('ignore')}."
             yield f"Fixed for each student: {', '.join(traits)}. {advice}"
@@ -130,12 +128,11 @@ class FeatureReview:
 
         likely = [column for column in rest if column not in doubts]
         choices: Choices = {"If these features were all known beforehand": {"features": likely}}
+        either = [name for name in found if name in doubts and found[name].severity == Severity.AMBIGUOUS]
         if request.tutor:
             lines.append("Take such a column out of the tutor's features.")
             choices = {}
-        elif either := [
-            name for name in found if name in doubts and found[name].severity == Severity.AMBIGUOUS
-        ]:
+        elif either:
             both = [column for column in rest if column in likely or column in either]
             before = {f"If the tutor chose by {some(either)}": {"features": both}}
             after = {f"If {some(either)} came after the action": {"features": likely}}
@@ -145,9 +142,8 @@ class FeatureReview:
             choices = {when + premise: how | request.ignoring(*suspects) for when, how in choices.items()}
             choices |= self._wrong_probabilities(suspects, likely)
         if refused:
-            kept = {"keep": [*request.keep, *refused]} | (
-                {} if request.chooses_features else {"features": likely}
-            )
+            kept = {"keep": [*request.keep, *refused]}
+            kept |= {} if request.chooses_features else {"features": likely}
             choices[f"Only if you are sure that {some(refused)} came before the action"] = kept
         return lines, choices
 

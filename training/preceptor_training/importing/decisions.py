@@ -72,10 +72,8 @@ def validated(
 def with_notes(dataset: Dataset, roles: Roles, left_out: dict[str, str], notes: list[str]) -> Dataset:
     """Attach the account of every column, which ends the dataset's summary."""
     used = (role if role == column else f"{role} = {column}" for role, column in roles.sources.items())
-    lines = [
-        f"Columns used: {', '.join(used)}",
-        *(by_reason("Left out ({})", left_out) or ["Left out: nothing"]),
-    ]
+    lines = [f"Columns used: {', '.join(used)}"]
+    lines += by_reason("Left out ({})", left_out) or ["Left out: nothing"]
     if "problem" not in roles.sources:
         lines.append(f"Forced problems can be found only with {option('problem')}.")
     if not dataset.episodes["reward"].count():

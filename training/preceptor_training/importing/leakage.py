@@ -40,11 +40,8 @@ class Leak(NamedTuple):
 
 def find_leak(features: dict[str, np.ndarray], dataset: Dataset) -> Leak | None:
     """Find the action that its own rows predict best, if suspiciously well. Each level is tested apart."""
-    action, episode, level = (
-        dataset.table["action"].to_numpy(),
-        dataset.decisions.episode,
-        dataset.decisions.level,
-    )
+    action = dataset.table["action"].to_numpy()
+    episode, level = dataset.decisions.episode, dataset.decisions.level
     position = pd.Series(np.arange(len(episode))).groupby(episode)
     before, after = (position.shift(by, fill_value=-1).to_numpy() for by in (1, -1))
     names, leaks = list(features), []
@@ -91,9 +88,9 @@ class _ActionClassifier:
 
     def __init__(self, state: np.ndarray, earlier: np.ndarray, episode: np.ndarray) -> None:
         change = state - earlier
-        self.columns = pd.DataFrame(np.hstack([state, change, np.isnan(state), state == 0])).rank().to_numpy()
+        ranks = pd.DataFrame(np.hstack([state, change, np.isnan(state), state == 0])).rank()
+        self.columns = ranks.to_numpy()
         self.changes = self.columns[:, state.shape[1] : 2 * state.shape[1]]
-        ranks = pd.DataFrame(self.columns)
         design = ((ranks - ranks.mean()) / ranks.std()).loc[:, ranks.std() > 0].fillna(0).to_numpy()
         self._ridge = CrossFittedRidge(design, student_folds(episode), penalty=RIDGE * len(design))
 

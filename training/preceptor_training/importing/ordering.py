@@ -67,20 +67,15 @@ def arrange(
     stands, unless the `unused` columns contradict it.
     """
     times = _unused_times(table, unused) if keys.columns.empty else {}
-    moments = pd.DataFrame(
-        {**keys, **{f"unused {name}": values for name, values in times.items()}}, rows.index
-    )
-    kept = np.flatnonzero(
-        ~_repeats(table, rows, moments, [one for one in unused if one not in times], request)
-    )
+    unused = [column for column in unused if column not in times]
+    moments = keys.assign(**{f"unused {name}": values for name, values in times.items()})
+    kept = np.flatnonzero(~_repeats(table, rows, moments, unused, request))
 
     # A row with no key keeps its place after the row before it.
     filled = keys.iloc[kept].groupby(episode[kept]).ffill().groupby(episode[kept]).bfill()
     ranks = filled.assign(episode=episode[kept]).groupby(["episode", *keys], dropna=False).ngroup().to_numpy()
     if "order" not in keys:
-        counters = _unused_counters(
-            table, [one for one in unused if one not in {*features, *times}], episode, kept
-        )
+        counters = _unused_counters(table, [one for one in unused if one not in features], episode, kept)
         _check_ties(table, {"at": times, "order": counters}, kept, ranks, request)
     in_order = not (pd.Series(ranks).groupby(episode[kept]).diff() < 0).any()
     return kept if in_order else kept[np.argsort(ranks, kind="stable")]

@@ -28,11 +28,7 @@ STEP_ONLY = ["allowed", "probability", "policy", "reward", "result_correct", "re
 
 def holds_steps(table: RawTable, request: Request) -> bool:
     """Whether the rows are raw steps, by the options or else by the table's columns."""
-    if (
-        request.steps
-        or request.skill_separator is not None
-        or any(role in request.columns for role in STEP_COLUMNS)
-    ):
+    if request.steps or request.skill_separator is not None or request.columns.keys() & STEP_COLUMNS:
         return True
     if _about_decisions(request):
         return False
@@ -67,26 +63,17 @@ def import_steps(table: RawTable, request: Request) -> Dataset:
     codes, lists = skill_lists(raw.get("skills", pd.Series("", raw.index)), request)
 
     seen = raw["action"].groupby(under).unique()
-    fields = {
-        "skills": sorted(set().union(*lists)),
-        "actions": {name: list(seen[name]) for name in seen.index},
-    }
-    tutor = define_tutor(request, raw, fields)
+    actions = {name: list(kinds) for name, kinds in seen.items()}
+    tutor = define_tutor(request, raw, {"skills": sorted(set().union(*lists)), "actions": actions})
     notes = count_reward_once(raw, episode)
-    correct, hints, seconds = (
-        raw.reindex(columns=["correct", "hints", "seconds"]).astype("float64").to_numpy().T
-    )
-    at = (
-        (raw["at"] - raw["at"].min()).dt.total_seconds().to_numpy()
-        if "at" in raw
-        else np.full(len(raw), np.nan)
-    )
+    if "at" in raw:
+        raw["elapsed"] = (raw["at"] - raw["at"].min()).dt.total_seconds()
+    measured = raw.reindex(columns=["correct", "hints", "seconds", "elapsed"]).astype("float64")
     elicit = (raw["action"] == "elicit").to_numpy()
-    steps = Steps(problem, skill_positions(tutor, lists)[codes], elicit, correct, hints, seconds, at)
+    steps = Steps(problem, skill_positions(tutor, lists)[codes], elicit, *measured.to_numpy().T)
     # Where the tutor has no elicit or tell to decide, a step is evidence for the features and nothing more.
-    decided = under.isin(
-        [name for name, open_ in tutor.actions.items() if set(open_) & set(KINDS)]
-    ).to_numpy()
+    with_steps = [name for name, kinds in tutor.actions.items() if set(kinds) & set(KINDS)]
+    decided = under.isin(with_steps).to_numpy()
     opens &= "problem_action" in raw
     row, level = np.nonzero(np.column_stack([opens, decided]))
 

@@ -11,6 +11,7 @@ from preceptor.core.columns import COLUMNS, NAMED_POSTTEST, Kind
 from preceptor.core.errors import InvalidInput, some
 from preceptor.core.options import option
 from preceptor.core.strict import Strict
+from preceptor.core.tables.frames import header_text
 from preceptor.core.tables.raw_table import RawTable
 from preceptor.core.tutor import Tutor
 
@@ -76,10 +77,9 @@ class ImportOptions(TypedDict, total=False):
 
 
 def _label(name: Any) -> str:
-    """Spell a DataFrame's column name as its table does."""
     if not isinstance(name, Hashable):
         raise ValueError(f"give a column's name, and not a {type(name).__name__}")
-    return " ".join(map(str, name)) if isinstance(name, tuple) else str(name)
+    return header_text(name)
 
 
 def _listed(names: Any) -> Any:

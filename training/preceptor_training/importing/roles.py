@@ -21,7 +21,7 @@ MUST_FIT = ("student", "episode", "problem", "action", "reward", "at", "chosen_b
 # Listing one of these as a feature does not take it from its role, which would change the reward.
 NEVER_CLAIMED = ("pretest", "posttest", "reward")
 TESTS = ("pretest", "posttest")
-PER_EPISODE = ("pretest", "posttest", "training_minutes", "finished", "episode_in_progress")
+PER_EPISODE = (*TESTS, "training_minutes", "finished", "episode_in_progress")
 
 
 @dataclass(frozen=True)
@@ -72,9 +72,8 @@ def read_roles(
             # Without its levels, a log's steps would pass for problems.
             if role in needed or (role == "level" and _names_levels(table, offered[role])):
                 raise
-            unfit[offered.pop(role)] = f"not read as {role}, because of " + error.message.removeprefix(
-                f"{table.source}, "
-            )
+            cause = error.message.removeprefix(f"{table.source}, ")
+            unfit[offered.pop(role)] = f"not read as {role}, because of {cause}"
     if rows["student"].nunique() < 2:
         raise InvalidInput(
             f"column {offered['student']} holds only one student ({rows['student'][0]}); "
@@ -129,7 +128,7 @@ def _read(
         values = table.words(name, LEVELS if role == "level" else CHOOSERS)
     elif role == "allowed":
         values = _allowed(table, name, list(actions or earlier["action"].unique()))
-    elif role.startswith(("pretest", "posttest")):
+    elif role.startswith(TESTS):
         values = read_marks(table, name, max_score)
     else:
         values = table.parse(name, kind_of(role) or STEP_COLUMNS[role])
@@ -145,10 +144,9 @@ def _read(
         table.refuse(name, values < 0, "is negative")
     if role.startswith(PER_EPISODE):
         first = values.groupby(episode_numbers(earlier)).transform("first")
-        reason = (
-            f"differs from this student's earlier rows; if it is from another pass, give {option('episode')}"
-        )
-        table.refuse(name, (values.notna() & (values != first)).fillna(False), reason)
+        differs = (values.notna() & (values != first)).fillna(False)
+        fix = f"if it is from another pass, give {option('episode')}"
+        table.refuse(name, differs, f"differs from this student's earlier rows; {fix}")
         return first
     return values
 

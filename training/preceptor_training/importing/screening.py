@@ -60,7 +60,9 @@ class Screening:
         episode = dataset.decisions.episode
         self.fixed = {name for name, values in columns.items() if _has_one_value_each(values, episode)}
         rows = np.flatnonzero(episode % (len(episode) // MOST_ROWS + 1) == 0)[: 2 * MOST_ROWS]
-        self._sample = {name: own[rows] for name, own in columns.items() if name in self.fixed or not lagged}
+        self._sample = {
+            name: own[rows].astype(float) for name, own in columns.items() if name in self.fixed or not lagged
+        }
         self._outcomes = outcomes = _Outcomes(dataset, rows)
         self._tested = {
             name: values
@@ -83,9 +85,8 @@ class Screening:
             reason = (
                 f"is one of several columns that add up to {outcome} ({some(parts)}), so one is an outcome"
             )
-            summands = (
-                dict.fromkeys(self._tested.keys() & parts, Objection(Severity.CONCLUSIVE, reason)) | summands
-            )
+            for name in self._tested.keys() & parts:
+                summands.setdefault(name, Objection(Severity.CONCLUSIVE, reason))
         found = self._found | summands
         return {name: found[name] for name in features if name in found}
 
@@ -115,9 +116,10 @@ def _judge(
         )
     close = correlation.rho >= CLOSE and correlation.z >= SURE_Z
     follows = f"follows the reward (rank correlation {correlation.rho:.2f})"
+    weak = Objection(Severity.WEAK, follows) if close else None
     contrast, z = balance.worst(values)
     if contrast is None or z < SUGGESTIVE_Z:
-        return Objection(Severity.WEAK, follows) if close else None
+        return weak
     if z >= balance.critical:
         trace = balance.trace(values, contrast)
         if contrast.logged:
@@ -132,11 +134,12 @@ def _judge(
     # Adjusting for a proxy of the reward removes the whole effect, even one too small to pass the test above.
     related = correlation.rho >= RELATED and correlation.z >= SURE_Z
     suspect = related if contrast.logged else close
-    if suspect and balance.given(outcomes.on_rows(reward, fixed), values, contrast) < min(z, CLEAR_Z):
+    on_rows = reward[outcomes.episode] if fixed else reward
+    if suspect and balance.given(on_rows, values, contrast) < min(z, CLEAR_Z):
         return Objection(Severity.STRONG, f"{follows}, and differs between the actions as the reward does")
     if z >= balance.critical or (related and not contrast.logged):
         return Objection(Severity.AMBIGUOUS, "differs between the actions")
-    return Objection(Severity.WEAK, follows) if close else None
+    return weak
 
 
 def _copies(columns: dict[str, np.ndarray], fixed: set[str], outcomes: "_Outcomes") -> dict[str, Objection]:
@@ -165,11 +168,8 @@ def _restates(own: np.ndarray, outcome: np.ndarray, episode: np.ndarray | None) 
         return "is empty or not according to {}"
     if episode is None:
         return "tells whether {} is known" if RankCorrelation.of(own, np.isnan(outcome)).same_order else None
-    return (
-        "includes its own row's value of {}"
-        if RankCorrelation.of(changes(own, episode), outcome).same_order
-        else None
-    )
+    running_total = RankCorrelation.of(changes(own, episode), outcome).same_order
+    return "includes its own row's value of {}" if running_total else None
 
 
 class _Outcomes:
@@ -229,9 +229,6 @@ class _Outcomes:
         if fixed:
             return self.each(values), self._return
         return values, self.by_row.get("the reward", np.full(len(values), np.nan))
-
-    def on_rows(self, values: np.ndarray, fixed: bool) -> np.ndarray:
-        return values[self.episode] if fixed else values
 
 
 def _summands(columns: dict[str, np.ndarray], outcome: np.ndarray, episode: np.ndarray) -> list[str]:
