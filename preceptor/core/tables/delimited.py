@@ -23,7 +23,7 @@ from preceptor.core.tables.raw_table import RawTable, table_of
 from preceptor.core.tables.read_options import ReadOptions
 
 DELIMITERS = "\t;,|"
-BATCH_ROWS = 4096
+BATCH_ROWS = 2048
 LONGEST_CELL = 2_000_000
 
 
