@@ -6,6 +6,7 @@ import pytest
 
 import preceptor
 from preceptor.commands.importing import import_log
+from preceptor_training.data.propensities import logging_probabilities
 from preceptor_training.importing.request import ImportOptions
 
 
@@ -47,7 +48,7 @@ def test_a_split_parts_whole_students(data):
     assert set(data.split(0.8, seed=2)[1].frame["student"]) != second
 
 
-@pytest.mark.parametrize("share", [0, 1, 80, 0.001, float("nan")])
+@pytest.mark.parametrize("share", [0, 1, 80, 0.001, float("nan"), "0.5"])
 def test_a_split_with_an_empty_part_is_refused(data, share):
     with pytest.raises(preceptor.InvalidInput, match="share="):
         data.split(share)
@@ -130,3 +131,14 @@ def test_a_refusal_offers_a_call_to_paste(log, tmp_path):
 def test_a_bad_keyword_is_named(log, options, message):
     with pytest.raises(preceptor.InvalidInput, match=message):
         preceptor.from_frame(log, **{"name": "logic", "features": "mastery", **options})
+
+
+def test_a_misspelt_keyword_gets_the_nearest_one(log):
+    with pytest.raises(preceptor.InvalidInput, match="`rewards`; did you mean `reward`"):
+        preceptor.from_frame(log, name="logic", rewards="hints")
+
+
+def test_estimating_propensities_leaves_the_global_generator_alone(data):
+    before = np.random.get_state(legacy=False)["state"]["pos"]
+    assert logging_probabilities(data).estimated.all()
+    assert np.random.get_state(legacy=False)["state"]["pos"] == before

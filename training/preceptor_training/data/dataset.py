@@ -83,8 +83,10 @@ class Dataset:
             seed: The same seed gives the same parts.
         """
         students = self.table["student"].nunique()
-        if not 0 < share < 1:
-            raise InvalidInput(f"{option('share', share)} is not between 0 and 1")
+        if not (isinstance(share, float | np.floating) and 0 < share < 1):
+            raise InvalidInput(f"{option('share', share)} is not a number between 0 and 1")
+        if not (isinstance(seed, int | np.integer) and seed >= 0):
+            raise InvalidInput(f"{option('seed')} takes a whole number from 0, and not {seed!r}")
         if not 0 < (count := round(share * students)) < students:
             raise InvalidInput(f"{option('share', share)} of {students:,} students leaves one part empty")
         first = self.folds(students, seed) < count

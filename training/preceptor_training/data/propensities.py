@@ -21,10 +21,11 @@ FEWEST_ROWS = 60  # below this, only the actions' frequencies are estimated
 FLOOR = 1e-3
 SMALLEST_LOGGED = 1e-12  # so that no importance ratio overflows
 ROUNDING = 0.006  # a logged 0.33 is an even draw among three
+BOOSTING = {"learning_rate": 0.25, "max_iter": 25, "max_depth": 3, "max_bins": 63, "l2_regularization": 10}
 
 
 class Propensities(NamedTuple):
-    probabilities: np.ndarray  # [rows, actions]; a row sums to one over its open actions
+    probabilities: np.ndarray  # [rows, actions]; a row sums to one over its allowed actions
     estimated: np.ndarray  # the free rows whose own action had no logged probability
 
 
@@ -54,10 +55,10 @@ def with_logged(dataset: Dataset, expected: np.ndarray) -> Propensities:
     rows, logged = dataset.decisions, dataset.table["probability"].to_numpy()
     known = dataset.free & (logged > 0)
     taken = np.eye(rows.allowed.shape[1], dtype=bool)[rows.action[known]]
-    others, chance = np.where(taken, 0, expected[known]), logged[known, None].clip(SMALLEST_LOGGED)
+    others, own = np.where(taken, 0, expected[known]), logged[known, None].clip(SMALLEST_LOGGED)
     others /= others.sum(axis=1, keepdims=True).clip(1e-300)
     probabilities = expected.copy()
-    probabilities[known] = np.where(taken, chance, (1 - chance) * others)
+    probabilities[known] = np.where(taken, own, (1 - own) * others)
     return Propensities(probabilities, dataset.free & ~known)
 
 
@@ -76,21 +77,19 @@ def _estimate(dataset: Dataset, here: np.ndarray, seed: int) -> np.ndarray:
         """Without a model, or with too few rows for one, predict the actions' frequencies."""
         fitting = rng.permutation(np.flatnonzero(others))[:FITTING_ROWS]
         counts = np.bincount(rows.action[fitting], minlength=rows.allowed.shape[1])
-        chances = np.zeros(rows.allowed[held].shape)
+        predicted = np.zeros(rows.allowed[held].shape)
         if model is None or len(fitting) < FEWEST_ROWS or np.count_nonzero(counts) < 2:
-            chances[:] = (counts + 0.5) / (rows.allowed[fitting].sum(axis=0) + 1)
+            predicted[:] = (counts + 0.5) / (rows.allowed[fitting].sum(axis=0) + 1)
         else:
             fit = clone(model).fit(inputs[fitting], rows.action[fitting])
-            chances[:, fit.classes_] = fit.predict_proba(inputs[held])
-        chances = np.where(rows.allowed[held], np.maximum(chances, FLOOR), 0)
-        return chances / chances.sum(axis=1, keepdims=True)
+            predicted[:, fit.classes_] = fit.predict_proba(inputs[held])
+        predicted = np.where(rows.allowed[held], np.maximum(predicted, FLOOR), 0)
+        return predicted / predicted.sum(axis=1, keepdims=True)
 
     context = _context(dataset, here)
     ranks = pd.DataFrame(rows.inputs).rank(pct=True).fillna(0.5).to_numpy(dtype=np.float32) - 0.5
     everything = np.hstack([context, ranks])
-    trees = HistGradientBoostingClassifier(
-        learning_rate=0.25, max_iter=25, max_depth=3, max_bins=63, l2_regularization=10, early_stopping=False
-    )
+    trees = HistGradientBoostingClassifier(**BOOSTING, early_stopping=False, random_state=0)
     candidates = [
         (None, context),
         (LogisticRegression(C=10, tol=1e-3, max_iter=1000), context),
@@ -99,11 +98,11 @@ def _estimate(dataset: Dataset, here: np.ndarray, seed: int) -> np.ndarray:
     ]
     best = rows.allowed / rows.allowed.sum(axis=1, keepdims=True)
     for model, inputs in candidates:
-        chances = cross_fit(partial(predict, model, inputs), folds)
-        gains = np.log(chances[np.arange(len(rows)), rows.action] / best[np.arange(len(rows)), rows.action])
+        predicted = cross_fit(partial(predict, model, inputs), folds)
+        gains = np.log(predicted[np.arange(len(rows)), rows.action] / best[np.arange(len(rows)), rows.action])
         by_episode = np.bincount(rows.episode, gains)[np.unique(rows.episode)]
         if by_episode.sum() > by_episode.std() * np.sqrt(len(by_episode)):
-            best = chances
+            best = predicted
     return best
 
 

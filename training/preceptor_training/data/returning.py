@@ -10,10 +10,10 @@ from preceptor.core.errors import InvalidInput
 from preceptor.core.options import option
 from preceptor_training.data.dataset import Dataset
 
-Ids = Literal["auto", "same", "different"]  # whether an id means the person whom it meant in training
+Ids = Literal["auto", "same", "different"]  # whether an id that training also had is the same person
 
-SERIAL = r"\D*(?:\d+\D+)?\d{1,5}"  # as in 17, s17 and s0-17
-MOST_CONFLICTS = 0.25  # as a share of the ids that training had too
+SERIAL = r"\D*(?:\d+\D+)?\d{1,5}"  # an id that is a running number, such as 17, s17 or s0-17
+MOST_CONFLICTS = 0.25  # the share of reused ids whose first decision may differ from that in training
 
 
 def student_hashes(entry: TutorEntry, dataset: Dataset) -> list[str]:

@@ -8,10 +8,10 @@ from preceptor.core.bundle import Bundle
 from preceptor.core.columns import LEVELS, STEP
 from preceptor.core.errors import InvalidInput
 from preceptor.core.options import option
+from preceptor_training.data.censoring import censored
 from preceptor_training.data.dataset import Dataset
 from preceptor_training.data.overlap import seen_by
 from preceptor_training.data.returning import Ids, returning
-from preceptor_training.data.working import still_working
 from preceptor_training.evaluation import wording
 from preceptor_training.evaluation.estimator import OffPolicyEstimator
 from preceptor_training.evaluation.intervals import Interval
@@ -78,7 +78,7 @@ def evaluate(
             lowest_value=reward.lowest if np.isfinite(reward.lowest) else None,
             highest_value=reward.highest if np.isfinite(reward.highest) else None,
             completion=log.mean(estimator.finished),
-            still_working=int(still_working(log.dataset).sum()),
+            still_working=int(censored(log.dataset).sum()),
             reward_sd=reward.sd,
             estimated_probabilities=log.share(log.estimated, free),
             contradiction=estimator.contradiction,

@@ -13,16 +13,16 @@ FALSE_ALARM = 0.005  # for all of a table's tests together (Bonferroni)
 SUGGESTIVE_Z = 2
 SEARCH_Z = 1  # added to the critical value, for a search among interactions
 MOST_ACTIONS = 8
-TRACE_SHARE, STRAY_SHARE = 0.2, 0.02  # real logs have a few faulty rows
+ACTIVE_SHARE, STRAY_SHARE = 0.2, 0.02  # real logs have a few faulty rows
 
 
 class ActionContrast(NamedTuple):
-    """One action against the others that were open, on some of the sampled rows."""
+    """One action against the others that were allowed, on some of the sampled rows."""
 
     action: str
     rows: np.ndarray
     taken: np.ndarray
-    chance: np.ndarray  # of the action: logged, or else its share of these rows
+    propensity: np.ndarray  # of the action: logged, or else its share of these rows
     logged: bool
 
 
@@ -45,7 +45,7 @@ class Balance:
         ]
         return max(tests, key=lambda test: test[1], default=(None, 0.0))
 
-    def trace(self, values: np.ndarray, contrast: ActionContrast) -> str | None:
+    def one_sided_pattern(self, values: np.ndarray, contrast: ActionContrast) -> str | None:
         """Describe how a column is filled in or moves on only one side of a contrast, if it does."""
         own, change = values[contrast.rows], changes(values, self._episode)[contrast.rows]
         filled, everywhere = np.nan_to_num(own), np.ones(len(own), dtype=bool)
@@ -59,7 +59,7 @@ class Balance:
             for verb, (active, known) in signs.items():
                 here, there = active[known & side], active[known & ~side]
                 quiet = len(there) >= FEWEST_ROWS and there.mean() <= STRAY_SHARE
-                if quiet and here.sum() > TRACE_SHARE * len(here):
+                if quiet and here.sum() > ACTIVE_SHARE * len(here):
                     return f"{verb} only where the action {word} {contrast.action}"
         return None
 
@@ -81,7 +81,7 @@ class Balance:
         for contrast in self._contrasts:
             effect, own = self._z(rank_scores(reward[contrast.rows]), contrast), scores[contrast.rows]
             for name, column in tested.items() if contrast.logged and effect >= SUGGESTIVE_Z else ():
-                partner = np.abs((own[:, column] * (contrast.taken - contrast.chance)) @ own).argmax()
+                partner = np.abs((own[:, column] * (contrast.taken - contrast.propensity)) @ own).argmax()
                 for term in (scores[:, column], scores[:, column] * scores[:, partner]):
                     z = self._z(rank_scores(term[contrast.rows]), contrast)
                     imbalanced = z >= self.critical + SEARCH_Z
@@ -94,17 +94,17 @@ class Balance:
 
         The variance is the largest of three: empirical, binomial (for rare actions) and clustered by student.
         """
-        terms = scores * (contrast.taken - contrast.chance)
+        terms = scores * (contrast.taken - contrast.propensity)
         variance = max(
             np.square(terms).sum(),
-            np.square(scores) @ (contrast.chance * (1 - contrast.chance)),
+            np.square(scores) @ (contrast.propensity * (1 - contrast.propensity)),
             np.square(np.bincount(self._student[contrast.rows], terms)).sum(),
         )
         return float(abs(terms.sum()) / np.sqrt(variance)) if variance else 0
 
 
 def _contrasts(dataset: Dataset, sample: np.ndarray) -> Iterator[ActionContrast]:
-    """Yield the commonest actions, each among the free rows that had the same actions open."""
+    """Yield the commonest actions, each among the free rows that had the same actions allowed."""
     table = dataset.table.iloc[sample].reset_index(drop=True)
     masks, mask = np.unique(dataset.decisions.allowed[sample], axis=0, return_inverse=True)
     free = table[dataset.free[sample]]
@@ -121,7 +121,7 @@ def _contrasts(dataset: Dataset, sample: np.ndarray) -> Iterator[ActionContrast]
             continue
         for action in shares.index[: MOST_ACTIONS if len(shares) > 2 else 1]:
             taken = (group["action"] == action).to_numpy()
-            chance = np.full(len(group), each.first()[action] if logged else shares[action])
+            propensity = np.full(len(group), each.first()[action] if logged else shares[action])
             if logged and binary:
-                chance = np.where(taken, probability, 1 - probability)
-            yield ActionContrast(action, group.index.to_numpy(), taken, chance, logged)
+                propensity = np.where(taken, probability, 1 - probability)
+            yield ActionContrast(action, group.index.to_numpy(), taken, propensity, logged)

@@ -68,7 +68,7 @@ class FeatureReview:
                 f"Features were taken as known before each action, and predict it well {self.leak.describe()}"
                 f". If they were recorded after it, import again with {option('state', 'after')}."
             )
-        # A final result looks just like a trait, so the user should see those that they did not list.
+        # The data cannot tell a baseline covariate from a final outcome, so unlisted ones are reported.
         constant = [column for column in self.candidates.chosen if not varies(self.candidates.values[column])]
         unlisted = self.screening.fixed - {*self.candidates.named, *constant}
         traits = [column for column in self.candidates.chosen if column in unlisted]
@@ -85,7 +85,9 @@ class FeatureReview:
         nothing later can tell which.
         """
         chosen, values = list(self.candidates.chosen), self.candidates.values
-        late = self._standing_late([column for column in values if not label_kind(column, values[column])])
+        late = self._columns_after_action(
+            [column for column in values if not label_kind(column, values[column])]
+        )
         if omitted := self.screening.confounders(values.keys() - {*chosen, *self.candidates.ignored, *late}):
             after = {f"If {some(omitted)} came after the action": self.request.ignoring(*omitted)}
             wrong = self._wrong_probabilities(omitted, chosen)
@@ -118,7 +120,7 @@ class FeatureReview:
         listed = request.features is not None or request.tutor
         unsure = [column for column in rest if column not in candidates.kept and not listed]
         doubts = {column: "does not vary" for column in unsure if not varies(candidates.values[column])}
-        late = self._standing_late([column for column in unsure if column not in doubts])
+        late = self._columns_after_action([column for column in unsure if column not in doubts])
         doubts |= late | {column: found[column].reason for column in unsure if column in found}
         if doubts:
             lines.append(f"These are in doubt; list one in {option('features')} only if known beforehand:")
@@ -147,7 +149,7 @@ class FeatureReview:
             choices[f"Only if you are sure that {some(refused)} came before the action"] = kept
         return lines, choices
 
-    def _standing_late(self, columns: list[str]) -> dict[str, str]:
+    def _columns_after_action(self, columns: list[str]) -> dict[str, str]:
         """Return the columns that stand after the first of the `BOUNDARIES` that has features before it."""
         position = self.table.columns.index
         for boundary in sorted(filter(None, map(self.sources.get, BOUNDARIES)), key=position):

@@ -27,8 +27,8 @@ class Leak(NamedTuple):
 
     action: str
     auc: float
-    column: str  # the one that tells most
-    explained: bool  # the next row tells far more
+    column: str  # the best single predictor
+    explained: bool  # the next row predicts the action far better, so the features precede it
 
     @property
     def gives_away(self) -> bool:

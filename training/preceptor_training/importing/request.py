@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypedDict
 
@@ -110,6 +111,10 @@ class Request(Strict, frozen=True):
 
     @classmethod
     def of(cls, options: ImportOptions) -> Self:
+        if unknown := next((key for key in options if key not in ImportOptions.__annotations__), None):
+            close = get_close_matches(unknown, ImportOptions.__annotations__, 1)
+            hint = f"; did you mean {option(close[0])}?" if close else ""
+            raise InvalidInput(f"an import has no option {option(unknown)}{hint}")
         given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
         columns = {role: given.pop(role) for role in COLUMNS | STEP_COLUMNS if role in given}
         if isinstance(given.get("tutor"), str | Path):

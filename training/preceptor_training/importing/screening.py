@@ -121,16 +121,16 @@ def _judge(
     if contrast is None or z < SUGGESTIVE_Z:
         return weak
     if z >= balance.critical:
-        trace = balance.trace(values, contrast)
+        pattern = balance.one_sided_pattern(values, contrast)
         if contrast.logged:
             return Objection(
                 Severity.CONCLUSIVE,
-                f"{trace or 'differs between the actions'}; by the logged probabilities, the tutor did not "
+                f"{pattern or 'differs between the actions'}; by the logged probabilities, the tutor did not "
                 "choose by it, so it followed the action or they are wrong",
-                contradicts_probabilities=not trace,
+                contradicts_probabilities=not pattern,
             )
-        if trace:
-            return Objection(Severity.STRONG, trace)
+        if pattern:
+            return Objection(Severity.STRONG, pattern)
     # Adjusting for a proxy of the reward removes the whole effect, even one too small to pass the test above.
     related = correlation.rho >= RELATED and correlation.z >= SURE_Z
     suspect = related if contrast.logged else close

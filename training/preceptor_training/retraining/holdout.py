@@ -8,11 +8,11 @@ import pandas as pd
 
 from preceptor.core.columns import ABANDONED_AFTER
 from preceptor.core.options import option
+from preceptor_training.data.censoring import STRAGGLERS
 from preceptor_training.data.combining import combine
 from preceptor_training.data.dataset import Dataset
 from preceptor_training.data.overlap import found_in, seen_by, without_copies
 from preceptor_training.data.returning import returning
-from preceptor_training.data.working import STRAGGLERS
 from preceptor_training.evaluation.estimator import FEWEST_TO_ESTIMATE, scored
 from preceptor_training.retraining.attempts import RetrainingAttempt
 

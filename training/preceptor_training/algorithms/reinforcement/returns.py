@@ -7,9 +7,9 @@ import pandas as pd
 
 from preceptor.core.errors import InvalidInput
 from preceptor.core.rewards import NEEDS
+from preceptor_training.data.censoring import censored
 from preceptor_training.data.dataset import Dataset
 from preceptor_training.data.influence import winsorise
-from preceptor_training.data.working import still_working
 
 # A long tail must not decide the policy, so returns are clipped this many widths beyond their middle 90%.
 CLIP_WIDTHS = 1
@@ -37,7 +37,7 @@ def standardise_returns(dataset: Dataset, rewards: np.ndarray) -> Returns:
     finished = dataset.episodes["finished"].to_numpy()
     if not (known & finished).any():  # a frontend that reports rewards, but never an episode's end
         finished = np.ones_like(finished)
-    in_progress = ~finished & still_working(dataset)
+    in_progress = ~finished & censored(dataset)
     rewards = winsorise(np.where(known & finished, rewards, np.nan), dataset.students)
     if np.nanmin(rewards) == np.nanmax(rewards):
         raise InvalidInput(

@@ -8,7 +8,7 @@ STRAGGLERS = 0.15  # with no greater share of its students still at work, a clas
 USUAL = 0.95  # the share of finishers whose pauses count as usual
 
 
-def still_working(dataset: Dataset) -> np.ndarray:
+def censored(dataset: Dataset) -> np.ndarray:
     """Return a mask of the episodes that are in progress, so that their outcome is not yet known.
 
     Once few remain, those who have been silent for longer than finishers usually pause count as dropouts.
