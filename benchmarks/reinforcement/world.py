@@ -94,7 +94,7 @@ class Students:
         seen = (loadings @ np.vstack([self.skill, self.traits, 4 * self.fatigue - 2, time, self.nuisance])).T
         seen = np.exp(skew * (seen + self.world.feature_noise * self.rng.standard_normal(seen.shape)))
         self.seen = np.where(self.rng.random(seen.shape) < 0.02, np.nan, seen).astype(np.float32)
-        self.allowed = self.world.tutor.open_actions(np.full(len(time), level), self.current)
+        self.allowed = self.world.tutor.permitted_actions(np.full(len(time), level), self.current)
         return Turn(level, f"p{self.problem + 1}", self.present, self.allowed)
 
     def features(self) -> np.ndarray:

@@ -34,4 +34,4 @@ def resolve_allowed(
     masks = np.array([decode_mask(tutor, text) if text else tutor.mask(tutor.action_names) for text in texts])
     problem_row = latest(episode, level == PROBLEM)
     problem_action = np.where((codes == 0) & (problem_row != NONE), action[problem_row], NONE)
-    return masks[codes] & tutor.open_actions(level, problem_action)
+    return masks[codes] & tutor.permitted_actions(level, problem_action)

@@ -68,7 +68,7 @@ class BundlePolicy:
         states = initial_states(self, len(values))
         for number in (PROBLEM, STEP if self.tutor.step_actions else PROBLEM, PROBLEM):
             level = np.full(len(values), number)
-            allowed = self.tutor.open_actions(level)
+            allowed = self.tutor.permitted_actions(level)
             with np.errstate(invalid="ignore", divide="ignore"):
                 output = self.step(states, inputs, level, allowed)
             probabilities, memory, clusters = output[:3]

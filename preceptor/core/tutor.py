@@ -93,7 +93,9 @@ class Tutor(Strict, frozen=True):
     def mask(self, actions: Collection[str]) -> np.ndarray:
         return np.array([name in actions for name in self.action_names])
 
-    def open_actions(self, level: np.ndarray | int, problem_action: np.ndarray | int = NONE) -> np.ndarray:
+    def permitted_actions(
+        self, level: np.ndarray | int, problem_action: np.ndarray | int = NONE
+    ) -> np.ndarray:
         """Return the mask of the actions that the tutor permits, for one decision or for an array of them.
 
         A step with no problem action (-1) may take any step action.

@@ -106,7 +106,7 @@ class FunctionPolicy:
                 "the policy function returned a probability that is negative, missing or not a number"
             )
         # A row may hold one distribution over all actions, or one for each level.
-        at_level = self._tutor.open_actions(level)
+        at_level = self._tutor.permitted_actions(level)
         sums = np.array([weights.sum(axis=1), weights.sum(axis=1, where=at_level)])
         if (wrong := (np.abs(sums - 1) > SUM_TOLERANCE).all(axis=0)).any():
             raise InvalidInput(

@@ -35,7 +35,7 @@ class RegisteredTutor:
 
     def _permitted(self, level: str, problem_action: int = NONE) -> str:
         """Return the actions that the tutor permits at a level, after a problem action if one is given."""
-        return self.encode_mask(self.definition.open_actions(LEVELS.index(level), problem_action))
+        return self.encode_mask(self.definition.permitted_actions(LEVELS.index(level), problem_action))
 
     def is_allowed(self, allowed: str, action: str | None) -> bool:
         return action in allowed.split(ALLOWED_SEPARATOR)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from preceptor.core.policy import PolicyOutput
 from preceptor.core.runtime import INPUTS, OUTPUTS, STATE_INPUTS
 from preceptor.core.tutor import Tutor
-from preceptor_training.algorithms.policy_module import CLOSED, PolicyModule, masked_log_softmax
+from preceptor_training.algorithms.policy_module import MASKED_LOGIT, PolicyModule, masked_log_softmax
 
 
 class MaskedPolicy(nn.Module):
@@ -35,7 +35,7 @@ class MaskedPolicy(nn.Module):
         outputs = self.policy(features, memory, action, chooser, level, allowed)
         logits, after, clusters = (output.float() for output in outputs)
         # The floor keeps an allowed action above the masked ones, however low its logit.
-        preferred = masked_log_softmax(logits.clamp(min=CLOSED / 1000), allowed).exp()
+        preferred = masked_log_softmax(logits.clamp(min=MASKED_LOGIT / 1000), allowed).exp()
         uniform = allowed.float() / allowed.float().sum(dim=1, keepdim=True)
         return torch.lerp(preferred, uniform, self.exploration), after.clone(), clusters.clone()
 

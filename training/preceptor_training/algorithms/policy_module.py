@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 # The logit of a masked action: low enough to give probability zero, and finite so that no gradient is NaN.
-CLOSED = -1e9
-CERTAIN = 1e3  # a lead in logits that leaves the other actions probability zero
+MASKED_LOGIT = -1e9
+DOMINANT_LOGIT = 1e3  # a lead in logits that leaves the other actions probability zero
 
 
 class PolicyModule(nn.Module):
@@ -30,4 +30,4 @@ class PolicyModule(nn.Module):
 
 
 def masked_log_softmax(logits: Tensor, allowed: Tensor) -> Tensor:
-    return torch.log_softmax(torch.where(allowed, logits, CLOSED), dim=-1)
+    return torch.log_softmax(torch.where(allowed, logits, MASKED_LOGIT), dim=-1)

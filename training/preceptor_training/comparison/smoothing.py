@@ -15,7 +15,7 @@ from preceptor.core.fold import initial_states
 from preceptor.core.runtime import BundlePolicy
 from preceptor_training.algorithms.imitation.demonstrations import imitated_rows
 from preceptor_training.algorithms.imitation.em_edm.forward_backward import ForwardBackward
-from preceptor_training.algorithms.policy_module import CERTAIN
+from preceptor_training.algorithms.policy_module import DOMINANT_LOGIT
 from preceptor_training.algorithms.scaling import CHUNK_ROWS
 from preceptor_training.data.dataset import Dataset
 
@@ -50,7 +50,7 @@ def smooth(bundle: Bundle, dataset: Dataset) -> Smoothed:
         chunk = choices[part]
         for cluster in range(results["clusters"]):
             states = initial_states(policy, len(part))
-            states["memory"][:, cluster] = CERTAIN  # a mixture's memory starts with its log beliefs
+            states["memory"][:, cluster] = DOMINANT_LOGIT  # a mixture's memory starts with its log beliefs
             policies[part, cluster] = policy.step(
                 states, chunk.inputs, chunk.level, chunk.allowed
             ).probabilities

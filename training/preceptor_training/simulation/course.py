@@ -142,9 +142,9 @@ class CourseClass:
 
     def _ask(self, upcoming: Upcoming, shown_as: np.ndarray) -> Turn:
         self.upcoming = upcoming
-        allowed = self.course.tutor.open_actions(np.full(self._count, upcoming.level), shown_as)
+        allowed = self.course.tutor.permitted_actions(np.full(self._count, upcoming.level), shown_as)
         # A drop-out's last action is arbitrary, and their row still needs an allowed action.
-        allowed[~self._present] = self.course.tutor.open_actions(upcoming.level)
+        allowed[~self._present] = self.course.tutor.permitted_actions(upcoming.level)
         return Turn(upcoming.level, upcoming.problem.name, self._present, allowed, self._now())
 
     def _work(self, problem: CourseProblem, elicit: np.ndarray) -> None:

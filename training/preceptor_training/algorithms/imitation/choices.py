@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from preceptor.core.columns import NONE
 from preceptor_training.algorithms.imitation.demonstrations import Demonstrations
-from preceptor_training.algorithms.policy_module import CLOSED
+from preceptor_training.algorithms.policy_module import MASKED_LOGIT
 from preceptor_training.algorithms.scaling import FITTING_ROWS, RankScaler, in_chunks
 from preceptor_training.stats.cross_fitting import FOLDS
 from preceptor_training.stats.pca import principal_axes, varimax
@@ -147,7 +147,7 @@ def gather_choices(demos: Demonstrations, seed: int, history: np.ndarray | None 
                 encoder,
                 states=encoder.encode(features),
                 chosen=actions[:, decisions.action].contiguous(),
-                mask=CLOSED * (actions @ torch.from_numpy(~decisions.allowed).float().T),
+                mask=MASKED_LOGIT * (actions @ torch.from_numpy(~decisions.allowed).float().T),
                 fold=torch.from_numpy(fold),
                 responsibilities=torch.ones(1, len(rows)),
             )

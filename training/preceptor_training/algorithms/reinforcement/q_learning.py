@@ -20,7 +20,7 @@ from torch.nn.functional import cross_entropy, smooth_l1_loss
 
 from preceptor.core.columns import LEVELS, NONE, PROBLEM, STEP
 from preceptor_training.algorithms.interface import Trained
-from preceptor_training.algorithms.policy_module import CERTAIN, CLOSED, PolicyModule
+from preceptor_training.algorithms.policy_module import DOMINANT_LOGIT, MASKED_LOGIT, PolicyModule
 from preceptor_training.algorithms.reinforcement.experience import (
     Experience,
     LearnerSettings,
@@ -52,7 +52,7 @@ class ReplayBuffer(NamedTuple):
     """One transition for each row of an experience."""
 
     state: Tensor
-    mask: Tensor  # added to Q: 0 for an allowed action, and CLOSED for any other
+    mask: Tensor  # added to Q: 0 for an allowed action, and MASKED_LOGIT for any other
     action: Tensor
     reward: Tensor
     successor: Tensor  # the next state's row
@@ -76,7 +76,9 @@ class GreedyPolicy(PolicyModule):
         level: Tensor,
         allowed: Tensor,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        values = torch.where(allowed, self.network(states(self.scaler(features), self.axes, level)), CLOSED)
+        values = torch.where(
+            allowed, self.network(states(self.scaler(features), self.axes, level)), MASKED_LOGIT
+        )
         best = values == values.amax(dim=1, keepdim=True)
         return self.best_logit[level, None] * best, memory, torch.ones_like(memory)
 
@@ -103,7 +105,7 @@ def replay_buffer(experience: Experience, axes: Tensor, returns: np.ndarray, dis
     terminal, so_far = successor == NONE, experience.sum_before(experience.reward)
     return ReplayBuffer(
         state=states(experience.features, axes, level),
-        mask=CLOSED * ~experience.allowed,
+        mask=MASKED_LOGIT * ~experience.allowed,
         action=experience.action,
         reward=torch.where(terminal, final, so_far[successor]) - so_far,
         successor=successor,
@@ -172,7 +174,7 @@ def fit_q_network(experience: Experience, settings: QSettings) -> TutorFit:
         if (gain := gains(learner.network, experience.top_level).mean()) >= best_gain:
             best_gain, best_update, network = gain, done + count, deepcopy(learner.network)
 
-    best_logit = torch.full((len(LEVELS),), CERTAIN)
+    best_logit = torch.full((len(LEVELS),), DOMINANT_LOGIT)
     if len(experience.free_rows) > 1:
         # A greedy policy fitted to noise repeats one step action, so uniform steps need evidence to change.
         rows, step_gains = experience.free_rows[STEP], gains(network, STEP)
