@@ -23,7 +23,7 @@ from preceptor.core.tables.raw_table import RawTable, table_of
 from preceptor.core.tables.read_options import ReadOptions
 
 DELIMITERS = "\t;,|"
-BATCH_ROWS = 2048
+BATCH_ROWS = 1024
 LONGEST_CELL = 2_000_000
 
 
@@ -36,13 +36,20 @@ def read_delimited(path: Path, expected: Sequence[str], options: ReadOptions) ->
         rows, batches = _fitted(path, records, header, lines), [[pa.nulls(0, pa.string())] * len(header)]
         while cells := list(chain.from_iterable(islice(rows, BATCH_ROWS))):
             check_size(path, 4 * len(lines) * len(header), TEXT_RATIO, "delete the columns that are not used")
-            flat = pa.array(cells, pa.string())
-            flat = pc.if_else(pc.equal(flat, ""), None, flat)
-            batches.append([flat.take(at) for at in np.arange(len(flat)).reshape(-1, len(header)).T])
+            batches.append(_as_columns(cells, len(header)))
     finally:
         csv.field_size_limit(callers_limit)
     columns = [pa.chunked_array(chunks) for chunks in zip(*batches, strict=True)]
     return table_of(path, header, columns, lambda row: f"line {lines[row]}", options, delimiter)
+
+
+def _as_columns(cells: list[str], width: int) -> list[pa.Array]:
+    """Transpose a batch of rows. Each column is copied to a buffer of its own, so it can be freed alone."""
+    flat, rows = pa.array(cells, pa.string()), len(cells) // width
+    flat = pc.if_else(pc.equal(flat, ""), None, flat).take(
+        np.arange(len(flat)).reshape(rows, width).T.ravel()
+    )
+    return [pa.concat_arrays([flat.slice(start, rows)]) for start in range(0, len(flat), rows)]
 
 
 def _locate_header(path: Path, expected: Sequence[str], options: ReadOptions) -> tuple[str, int]:

@@ -42,7 +42,7 @@ class RawTable:
     place: Callable[[int], str]  # a row's place in the file, such as "line 12"
     separator: str = ""
     decimal: str | None = None  # the decimal mark, if the user named it
-    free_text: Callable[[str], None] = lambda name: None  # once `numbers` has read a column for the last time
+    free_text: Callable[[str], None] = lambda name: None  # drops a column that `numbers` has parsed
 
     def __len__(self) -> int:
         return self.rows
@@ -237,16 +237,8 @@ def table_of(
             del columns[name]
             pa.default_memory_pool().release_unused()
 
-    return RawTable(
-        str(source),
-        list(columns),
-        len(blank),
-        columns.__getitem__,
-        place,
-        separator,
-        options.decimal,
-        free_text,
-    ).select(~blank)
+    table = RawTable(str(source), list(columns), len(blank), columns.__getitem__, place, separator)
+    return replace(table, decimal=options.decimal, free_text=free_text).select(~blank)
 
 
 def _is_blank(column: pa.ChunkedArray) -> np.ndarray:
