@@ -51,7 +51,7 @@ def import_log(
         Literal["drop", "keep"] | None, typer.Option(help="What to do with rows that repeat an earlier one.")
     ] = None,
     chosen_by: Annotated[str | None, column("policy, student or tutor.")] = None,
-    allowed: Annotated[str | None, column("The actions that were open, joined by |.")] = None,
+    allowed: Annotated[str | None, column("The actions that were allowed, joined by |.")] = None,
     probability: Annotated[str | None, column("The chance that the chooser had of this action.")] = None,
     policy: Annotated[str | None, column("The version of the policy that chose.")] = None,
     reward: Annotated[str | None, column("The reward that followed the decision.")] = None,

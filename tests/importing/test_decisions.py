@@ -165,7 +165,7 @@ def test_a_two_level_log_shows_its_action_table(run_import, tmp_path):
     Tutor(
         name="given", features=("X",), actions={"PS": ("elicit",), "WE": ("tell",), "FWE": ("tell",)}
     ).write(tmp_path / "t.toml")
-    with pytest.raises(InvalidInput, match="line 14: the action elicit was not open"):
+    with pytest.raises(InvalidInput, match="line 14: the action elicit was not allowed"):
         run_import(log, "--level", "kind", "--tutor", tmp_path / "t.toml")
     assert run_import(log[:12], "--level", "kind", "--tutor", tmp_path / "t.toml")[0].tutor.features == ("X",)
 
@@ -190,7 +190,7 @@ def test_a_two_level_log_shows_its_action_table(run_import, tmp_path):
         ({"chosen_by": ["student", "system"] * 90}, [], "line 3, column chosen_by: 'system'"),
         ({"level": ["problem", "step", "hint"] * 60}, [], "line 4, column level: 'hint'"),
         ({"p": 0}, ["--probability", "p"], "is not a probability"),
-        ({"allowed": "PS"}, [], "the action WE was not open"),
+        ({"allowed": "PS"}, [], "the action WE was not allowed"),
         ({}, ["--reward-kind", "nlg"], "needs --pretest and --posttest"),
         ({"pretest": 1}, ["--max-score", 0], "above 0"),
         ({"action": ["PS", "W\tE"] * 90}, [], "line 3, column action: .* control character"),

@@ -43,10 +43,10 @@ def make_dataset(
     allowed = resolve_allowed(tutor, episode, level, action, table["allowed"].tolist())
     if (closed := ~allowed[np.arange(len(action)), action]).any():
         row = int(closed.argmax())
-        open_ = list(compress(tutor.action_names, allowed[row]))
+        names = list(compress(tutor.action_names, allowed[row]))
         raise InvalidInput(
-            f"{place(row)}: the action {table['action'][row]} was not open at {table['level'][row]} level, "
-            f"which there allows {some(open_) or 'nothing'}"
+            f"{place(row)}: the action {table['action'][row]} was not allowed at {table['level'][row]} "
+            f"level, which there allows {some(names) or 'nothing'}"
         )
     inputs = _inputs(tutor, features, table["pretest"].groupby(episode).transform("last"), place)
     chooser = _positions(table["chosen_by"], CHOOSERS, place)
