@@ -83,7 +83,7 @@ class Client:
             possible, choices = own.allowed_actions(request), own.likely_actions(request)
         try:
             if fallback and fallback not in possible:
-                raise PreceptorError(f"fallback: {fallback} is not open here", "fallback")
+                raise PreceptorError(f"fallback: {fallback} is not allowed here", "fallback")
             served = self._ask(own, request, deadline)
             if unknown := [action for action in choices if action not in served.probabilities]:
                 raise PreceptorError(

@@ -51,7 +51,7 @@ def check_graph(content: bytes) -> None:
     for tensor in (*graph.initializer, *(attribute.t for attribute in attributes)):
         if tensor.data_location != onnx.TensorProto.DEFAULT or tensor.external_data:
             raise ValueError("it refers to data outside the bundle")
-    # The number is drawn so that no graph can be made to behave only at the size that is checked.
+    # The batch size is random, so that a graph cannot be built to be cheap only at the size that is checked.
     _check_cost(model, BATCH_ROWS + randbelow(BATCH_ROWS))
 
 

@@ -1,4 +1,4 @@
-"""The one spelling of an id, which the service and its Python client must agree on."""
+"""The canonical text of an id, which the service and its Python client must agree on."""
 
 from decimal import Decimal
 

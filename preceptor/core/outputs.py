@@ -22,7 +22,7 @@ def staged_file(target: Path) -> Iterator[Path]:
 def check_replaceable(target: Path, patterns: tuple[str, ...]) -> None:
     """Allow a new or empty folder, or earlier output of this kind: nothing but files named by `patterns`.
 
-    The first pattern marks the kind, so that a folder of the user's own files is never taken for output.
+    A file must match the first pattern, so that a folder of the user's own files is never taken for output.
     """
     if not target.exists():
         return

@@ -31,7 +31,7 @@ class BundlePolicy:
         self.version = bundle.version
         self.profile = entry.profile
         self.features = entry.definition.features
-        # Counted from the end, the pretest keeps its place when the tutor gains features.
+        # The pretest is always the last input, so index -1 stays right when the tutor gains features.
         places = {name: place for place, name in enumerate(tutor.features)} | {"pretest": -1}
         self.columns = np.array([places[name] for name in bundle.inputs(tutor.name)], dtype=int)
         options = onnxruntime.SessionOptions()
@@ -62,7 +62,7 @@ class BundlePolicy:
         return PolicyOutput(probabilities, memory, clusters, level, allowed)
 
     def _probe(self) -> None:
-        """Play a few decisions on extreme features, so that a broken graph never meets a student."""
+        """Run a few decisions on extreme features, so that a broken graph is refused before it is served."""
         values = np.array([np.nan, 0, 1, -1, LARGEST_NUMBER, -LARGEST_NUMBER])
         inputs = np.repeat(values[:, None], len(self.tutor.inputs), axis=1)
         states = initial_states(self, len(values))

@@ -1,4 +1,4 @@
-"""The base of what users send or write: a misspelt field is an error, and never silently ignored."""
+"""The base model for user input, in which a misspelt field is an error and is never silently ignored."""
 
 from collections.abc import Collection
 from typing import Any

@@ -1,4 +1,4 @@
-"""A tutor is data: named features, and the actions open at each level."""
+"""The definition of a tutor: its features, its reward, and the actions that it permits at each level."""
 
 import tomllib
 from collections import Counter

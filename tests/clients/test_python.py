@@ -148,7 +148,7 @@ def test_events_left_behind_by_another_failure_are_logged(connect, relay, caplog
     [
         ({}, {"skills": ["juggling"]}, "no skill juggling"),
         ({}, {"problme": "a"}, "problme"),
-        ({}, {"allowed": ["WE"], "fallback": "PS"}, "PS is not open"),
+        ({}, {"allowed": ["WE"], "fallback": "PS"}, "PS is not allowed"),
         ({}, {"events": [step("s1", hints=-1)]}, "step event was rejected: hints"),
         ({"tutor": "nobody"}, {}, "nobody"),
         ({"key": "wrong"}, {}, "not valid"),

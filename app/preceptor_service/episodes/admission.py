@@ -1,7 +1,10 @@
 """Decides what an entry adds to its episode: a new row, a row that replaces another, or nothing.
 
-A repeat adds nothing, with three exceptions. The backend overrules whatever only a token has said under the
-same request id. A fallback that was really shown corrects a decision. An undated report restores its value.
+A repeated request adds nothing, with three exceptions:
+
+- The backend's entry replaces one that a student's token sent under the same request id.
+- A fallback that the student saw in place of a decision is logged as a correction of it.
+- A report with no `at` is logged again if a later report has changed its value since.
 """
 
 import math
@@ -48,17 +51,18 @@ def _refusal(entry: Entry, state: EpisodeState) -> PreceptorError | None:
     if entry.by_token and state.finished_at and not _is_late_report(entry, state):
         message = "the backend has finished this episode, so a student's token cannot change it"
         return Conflict(message, "action" if entry.kind == "correction" else "episode")
-    # A token cannot use up its backend's room, and the backend can always finish an episode.
+    # Tokens get half of the row limit, so that a browser cannot lock the backend out of an episode. The
+    # backend's tests, ends and corrections are accepted even past the limit.
     most = LONGEST_EPISODE // 2 if entry.by_token else LONGEST_EPISODE
     if state.last.sequence >= most and (entry.by_token or entry.kind not in ("test", "end", "correction")):
-        return TooLarge(f"this credential can fill an episode to {most} events; start another")
+        return TooLarge(f"the episode has reached this credential's limit of {most} events; start another")
     if entry.kind == "decision" and not state.policy.version:
         return Conflict(f"tutor {entry.key.tutor} has no live policy; add one with --live")
     return None
 
 
 def _is_late_report(entry: Entry, state: EpisodeState) -> bool:
-    """Whether a token's entry only fills a gap in a finished episode, as a browser's last events do."""
+    """Whether a token's entry arrived after the episode finished, but overwrites nothing in it."""
     if entry.kind in ("step", "end"):
         return True  # neither changes a row of the finished episode's export
     if entry.kind not in ("choice", "result") or entry.happened_at(clock.now()) >= state.finished_at:
@@ -111,7 +115,8 @@ def _overrule(entry: Entry, first: Row, current: Row, state: EpisodeState) -> En
         if (entry.action, entry.at, entry.detail) == (first.action, first.at, detail):
             return "duplicate"
     elif detail.get("situation") == entry.situation_hash():
-        # The token asked the same question, so its draw is confirmed: a second one would let students choose.
+        # The token sent the same inputs, so its action is kept. Sampling again would let a student preview
+        # one action and then get another.
         drawn = {name: getattr(first, name) for name in ("action", "chosen_by", "allowed", "probability")}
         drawn |= {"policy": first.policy, "features": first.features, "detail": detail}
         return replace(entry, kind="correction", at=first.at, **drawn)
@@ -156,7 +161,7 @@ def _shows_work(row: Row, decision: Row) -> bool:
 def _came_before(row: Row, fallback: Entry) -> bool:
     """Whether a row that arrived before a fallback also happened before it.
 
-    A browser sends its events in order. A backend may have several processes, so only its dates can tell.
+    A browser sends its events in order. A backend may have several processes, so its `at` is compared.
     """
     if row.by_token:
         return fallback.by_token

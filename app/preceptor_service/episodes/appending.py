@@ -1,4 +1,4 @@
-"""Commits a batch's rows to the log: all of them or none, and never long after they were stamped."""
+"""Commits a batch's rows to the log atomically, and only within a deadline of their timestamps."""
 
 import asyncio
 import struct
@@ -17,7 +17,8 @@ from preceptor_service.storage.schema import events
 
 # A batch that has not got the log's write lock within this time is not written, and is planned again.
 FRESH_SECONDS = 0.75
-# By this long after its stamp, a row is committed or its writer holds the lock. The rest is for planning.
+# This long after its timestamp, a row has been committed, or its writer holds the write lock, or it will
+# never be written. The extra half second covers the time between stamping a row and sending it.
 SETTLING_SECONDS = FRESH_SECONDS + 0.5
 
 NAMES = ", ".join(f'"{column.name}"' for column in COLUMNS)
@@ -51,14 +52,14 @@ class Appender:
         self._database = database
         self._connection: postgres.PostgresConnection | None = None
         self._connecting: asyncio.Task[postgres.PostgresConnection] | None = None
-        self._server_ahead = 0.0  # its clock less our monotonic one, never overestimated
+        self._clock_offset = 0.0  # a lower bound on the server's clock minus our monotonic clock
 
     async def append(self, rows: list[Row]) -> bool:
         """Return False if the rows must be planned again, since a constraint refused them or time ran out."""
         fresh_until = time.monotonic() + FRESH_SECONDS
         try:
             if self._database.is_postgres:
-                # One order for every writer keeps writers from deadlock.
+                # Every writer inserts in the same order, which prevents deadlock.
                 await self._send(sorted(rows), fresh_until)
             else:
                 await self._database.with_timeout(_insert, rows, fresh_until)
@@ -72,8 +73,8 @@ class Appender:
             async with asyncio.timeout(self._database.timeout):
                 if self._connection is None or postgres.is_closed(self._connection):
                     await self._connect()
-                # The server judges the deadline, since a hung one runs what it was sent when it wakes.
-                deadline = fresh_until + self._server_ahead
+                # The server checks the deadline, since a stalled server still runs the insert on resuming.
+                deadline = fresh_until + self._clock_offset
                 written_at = await self._write(deadline, arrays)
         except (psycopg.IntegrityError, psycopg.DataError):
             raise
@@ -95,7 +96,7 @@ class Appender:
         self._connection = connecting.result()
         if self._connection.is_direct:
             await postgres.pipeline(self._connection, postgres.Statement(b"PREPARE append AS " + APPEND))
-        # An empty insert tells the server's time.
+        # An empty insert returns the server's time, which sets the clock offset.
         await self._write(0, [postgres.encode_array(name, []) for name in TYPES])
 
     async def _write(self, deadline: float, arrays: list[bytes]) -> float:
@@ -105,7 +106,7 @@ class Appender:
         append = postgres.Statement(b"append" if is_direct else APPEND, parameters, is_prepared=is_direct)
         *_, result = await postgres.pipeline(self._connection, *self._connection.preamble, append)
         server_time = float(result.get_value(0, 0) or 0)
-        self._server_ahead = server_time - time.monotonic()
+        self._clock_offset = server_time - time.monotonic()
         return server_time
 
     def _disconnect(self) -> None:
@@ -120,7 +121,7 @@ class Appender:
 
 
 def wait_for_appends(connection: Connection) -> None:
-    """Wait for those who hold the log's write lock now. Call it before the transaction's first write."""
+    """Wait for the transactions that now hold the log's write lock. Call it before writing anything."""
     if connection.dialect.name == "sqlite":
         connection.exec_driver_sql("BEGIN IMMEDIATE")
         connection.exec_driver_sql("ROLLBACK")

@@ -11,9 +11,11 @@ from preceptor_service.web.callers import Caller
 from preceptor_service.web.rate_limits import REFUSAL_PAUSE
 
 LARGEST_BATCH = 256
-STUDENT_SHARE = 1 / 8  # of the queue. A key may use all of it, since one often serves every student.
+# The share of the queue that one student's token may fill. An API key has no such limit, since one backend
+# often serves every student.
+STUDENT_SHARE = 1 / 8
 
-# Called with an outcome for each entry, or with what failed them all. It must not raise.
+# A callback that gets an outcome for each entry, or the error that failed the whole job. It must not raise.
 Done = Callable[[list[Outcome] | Exception], None]
 Job = tuple[list[Entry], Done, str | None]  # the last is the student, if a token sent it
 

@@ -103,4 +103,6 @@ def _allowed_actions(entry: Entry, tutor: RegisteredTutor, problem_action: int) 
     elif entry.level == "step" and problem_action == NONE:
         message = "this episode has no problem-level action yet; ask for one first, or send problem_action"
         return InvalidInput(message, "problem_action")
-    return permitted or InvalidInput(f"{tutor.actions[problem_action]} leaves no step action open", "allowed")
+    return permitted or InvalidInput(
+        f"no step action is allowed under {tutor.actions[problem_action]}", "allowed"
+    )

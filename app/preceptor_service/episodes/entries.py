@@ -33,7 +33,7 @@ class ReplacementKeys(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Entry:
-    """A decision or event on its way to the log, without what depends on the episode's state."""
+    """A validated decision or event. It becomes a row once the episode's state supplies the other columns."""
 
     key: EpisodeKey
     kind: str
@@ -63,10 +63,10 @@ class Entry:
         return ReplacementKeys(*map(fingerprint, names))
 
     def happened_at(self, received_at: int) -> int:
-        """Return the entry's date. A token's is believed unless it is in the future or too old."""
+        """Return the entry's time. A token's `at` is ignored if it is in the future or too old."""
         if self.at is None:
             return received_at
-        is_checked = self.by_token and self.kind != "correction"  # which has its decision's date
+        is_checked = self.by_token and self.kind != "correction"  # a correction has its decision's time
         return received_at if is_checked and not 0 <= received_at - self.at < LONGEST_OUTAGE else self.at
 
     def situation_hash(self) -> int:
@@ -135,7 +135,7 @@ def make_entry(message: Message, tutor: RegisteredTutor, pseudonyms: Pseudonyms,
 
 
 def add_values(entry: Entry, **columns: Any) -> Entry:
-    """Give an entry values for dataset columns. They are part of its key, so another value is no repeat."""
+    """Set an entry's dataset columns. They enter its idempotency key, so a new value is not a duplicate."""
     entry.detail = {name: value for name, value in columns.items() if value is not None}
     content = (entry.key, entry.kind, entry.request, entry.at, entry.detail)
     # The backend's report is never a repeat of a token's, since it outranks the token's later ones.
@@ -170,7 +170,7 @@ def _add_situation(entry: Entry, message: Situation, tutor: RegisteredTutor, lev
         entry.allowed = tutor.encode_mask(listed & tutor.mask(tutor.permitted(level, problem_action)))
         entry.follows_last_problem = level == "step" and problem_action == NONE
     if entry.allowed == "":
-        raise InvalidInput(f"{message.problem_action} leaves no step action open", "allowed")
+        raise InvalidInput(f"no step action is allowed under {message.problem_action}", "allowed")
 
 
 def _add_choice(entry: Entry, choice: Choice, tutor: RegisteredTutor) -> None:
@@ -208,4 +208,4 @@ def _check_skills(tutor: RegisteredTutor, skills: list[str], what: str) -> None:
 
 def _not_allowed(action: str, tutor: RegisteredTutor, allowed: str, field: str) -> InvalidInput:
     names = [name for name in tutor.actions if tutor.is_allowed(allowed, name)]
-    return InvalidInput(f"{field}: {action} is not open here; tutor {tutor.name} has {some(names)}", field)
+    return InvalidInput(f"{field}: {action} is not allowed here; tutor {tutor.name} has {some(names)}", field)

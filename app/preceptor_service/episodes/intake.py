@@ -27,7 +27,7 @@ class Intake:
 
     async def decide(self, caller: Caller, request: Decide) -> dict[str, Any]:
         if not self._config.version_for(request.tutor):
-            await self._config.catch_up()  # the tutor or its policy may be a moment old
+            await self._config.catch_up()  # the tutor or its policy may have only just been added
         entries, piggybacked = self.decision_entries(caller, request)
         return decision_reply(request.request_id, piggybacked, await self._batcher.outcomes(caller, entries))
 
@@ -49,7 +49,7 @@ class Intake:
             checked = self._entries(caller, request, request.events[start : start + LARGEST_BATCH])
             valid = _valid(checked)
             results += _results(checked, await self._batcher.outcomes(caller, valid) if valid else [])
-            await asyncio.sleep(0)  # a part with no valid event has not waited for anything
+            await asyncio.sleep(0)  # yield to the event loop, even if no event was valid and none was awaited
         return {"results": results}
 
     def _entries(self, caller: Caller, request: Decide | Events, events: list[Any]) -> Checked:

@@ -47,7 +47,7 @@ class StateLoader:
         self.cache = cache
 
     async def from_cache(self, keys: Collection[EpisodeKey]) -> States:
-        """Return the cached states that the configuration has not outdated. The log may still be ahead."""
+        """Return the cached states that match the current configuration. The log may hold newer rows."""
         config, states = self._config, {}
         for key, packed in (await self.cache.exchange(keys)).items():
             version, fields = unpack_state(packed)
@@ -127,5 +127,5 @@ class StateLoader:
 
 
 def _need_no_state(entries: list[Entry]) -> bool:
-    """Whether these are all reports from the backend. A token's depend on whether the episode is finished."""
+    """Whether these are all reports from the backend. A token's report needs the state's `finished_at`."""
     return all(entry.kind in log.REPORTS and not entry.by_token for entry in entries)

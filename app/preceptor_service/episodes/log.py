@@ -73,8 +73,8 @@ def read_excerpts(
 ) -> Logs:
     """Like `read`, but return only each episode's last row, and the rows with these students' keys.
 
-    With them come the rows that tell whether a repeat is news: an undated report's other values, what
-    followed a decision whose request is among `choices`, and every row of these episodes' `requests`.
+    It also returns the rows that `admission` needs to judge a repeat: an undated report's other values, the
+    rows after a decision whose request is among `choices`, and every row of these episodes' `requests`.
     """
     last, repeated = (
         _find(connection, KEY, keys, last=True),

@@ -33,7 +33,7 @@ def _is_plausible(at: datetime) -> datetime:
 
 def _number_as_text(given: Any) -> Any:
     if type(given) is float and not abs(given) < 2**53:
-        raise ValueError("a decimal that is not finite, or is past 2^53, is no exact id; send it as text")
+        raise ValueError("a decimal id must be finite and below 2^53 to be exact; send it as text")
     return id_text(given) if type(given) in (int, float) else given
 
 

@@ -36,17 +36,18 @@ class BatchPlan:
             for entry in entries_of_round:
                 state, before = self.states[entry.key], self._before[entry.key]
                 if not before.verified and entry.idempotency_key == before.last.idempotency_key:
-                    # If the log has lost that row, this one would pass as its own predecessor.
+                    # This repeats the cached last row. If the log lacks that row, the new row's `previous`
+                    # would refer to itself, and no constraint would catch the stale cache.
                     self.needs_log.add(entry.key)
                 elif isinstance(admitted := admit(entry, state), Entry):
                     groups[state.policy, admitted.kind in NEW_ACTIONS].append((admitted, state))
                     sent[admitted] = entry
                 else:
-                    self._settle(entry, admitted)
+                    self._set_outcome(entry, admitted)
             for (_, are_actions), group in groups.items():
                 outcomes = self._apply_actions(group) if are_actions else _apply_events(group)
                 for admitted, outcome in outcomes.items():
-                    self._settle(sent[admitted], outcome)
+                    self._set_outcome(sent[admitted], outcome)
 
     def new_rows(self) -> list[Row]:
         return [
@@ -56,7 +57,7 @@ class BatchPlan:
             if row.idempotency_key not in self._before[key].rows
         ]
 
-    def _settle(self, entry: Entry, outcome: Outcome) -> None:
+    def _set_outcome(self, entry: Entry, outcome: Outcome) -> None:
         self.outcomes[entry] = outcome
         # A refusal writes nothing, so no constraint would reveal that it rested on a stale cache.
         if isinstance(outcome, PreceptorError) and not self.states[entry.key].verified:
@@ -70,7 +71,7 @@ class BatchPlan:
             if not (state.needs_replay or entry.replaces):
                 ready.append((entry, state))
             elif entry.kind == "choice" and not state.lacks_tracker_state:
-                # This needs no policy, so many corrections and choices cost one replay, at the next decision.
+                # Logging a choice needs no policy state, so the replay is put off until the next decision.
                 (features,) = current_features([(entry, state)], np.array([LEVELS.index(entry.level)]))
                 state.append(entry, features, {})
                 outcomes[entry] = "accepted"
@@ -84,7 +85,8 @@ class BatchPlan:
             outcomes |= take_actions(ready + stale, self._rng)
         for entry, state in stale:
             if entry.replaces and isinstance(outcomes[entry], PreceptorError):
-                state.policy_state = b""  # it was computed without an action that still stands
+                # The replay left out the action to be replaced, but the replacement was refused.
+                state.policy_state = b""
         return outcomes
 
 

@@ -50,7 +50,7 @@ class BatchRecorder:
                     plan.outcomes.get(entry) or Erased("this student was erased", "student")
                     for entry in entries
                 ]
-        raise Unavailable("too many requests for one student are racing")
+        raise Unavailable("too many concurrent requests for one student")
 
     async def flush_cache(self) -> None:
         """Write the last batch's states, which would otherwise go with the next batch's read."""

@@ -46,8 +46,8 @@ class EpisodeState:
     tutor: RegisteredTutor
     policy: BundlePolicy
     last: LastRow
-    pinned: bool = False  # whether the policy has made a decision here, and so keeps the episode
-    # Each of these two is one NumPy record, or empty if the log must be replayed to find it.
+    pinned: bool = False  # whether this policy version has decided here, and so serves the episode to its end
+    # Each of the next two holds the bytes of a NumPy record, or is empty until the log is replayed.
     policy_state: bytes = b""
     tracker_state: bytes = b""
     pretest: float = math.nan  # the one that `policy_state` was computed with
@@ -56,7 +56,8 @@ class EpisodeState:
 
     # The fields from here on are not cached.
     rows: dict[int, Row] = field(default_factory=dict)  # those read or added, by idempotency key
-    verified: bool = False  # whether `last` was checked against the log, and `rows` has what a batch repeats
+    # Whether `last` was checked against the log. If so, `rows` holds every row that the batch duplicates.
+    verified: bool = False
     study: str | None = None  # the study that the next decision enrols the episode in
 
     @property
@@ -78,7 +79,7 @@ class EpisodeState:
         return EpisodeState(self.tutor, self.policy, *cached, *rest)
 
     def verify(self, rows: Sequence[Row]) -> Self:
-        """Take rows from the log that end where this state does."""
+        """Attach rows read from the log, whose last one is `self.last`, and mark the state as verified."""
         self.rows, self.verified = {row.idempotency_key: row for row in rows}, True
         return self
 
@@ -90,7 +91,8 @@ class EpisodeState:
     ) -> Row:
         """Add the row for an entry. The caller updates the policy's and the tracker's state."""
         last, now = self.last, clock.now()
-        # Times rise from row to row though replicas' clocks differ, but they follow no clock that was wrong.
+        # Times increase within an episode, despite clock skew between replicas. A previous time that is more
+        # than SKEW in the future came from a wrong clock, and is ignored.
         received_at = last.received_at + 1 if now <= last.received_at < now + clock.SKEW else now
         sequence, key = last.sequence + 1, entry.idempotency_key
         row = Row._make(

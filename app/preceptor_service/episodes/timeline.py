@@ -30,7 +30,7 @@ def received_by(rows: Sequence[Row], moment: int) -> Sequence[Row]:
 def actions_taken(rows: Iterable[Row]) -> list[Row]:
     """Return the last row of each request, which has the action that the student really saw.
 
-    A correction keeps the place of the row that it replaces. A decision stands where it was drawn.
+    A correction takes the position of the row that it replaces. A decision that replaces one keeps its own.
     """
     taken: dict[int | None, Row] = {}
     for row in rows:
@@ -97,17 +97,18 @@ def rewards(
     """Return the reward of each action `taken`, which are in order of time.
 
     A reward whose request has no action, such as a forced step's, is credited to the action before it. A
-    token can invent any number of these, so its sum stays within `bounds`, and gives way to the backend's.
+    token can invent any number of these, so their sum is clipped to `bounds`, and is used only where the
+    backend sent no reward.
     """
     requests = [row.request for row in taken]
     results = [row for row in rows if row.kind == "result"]
     results.sort(key=lambda row: (not row.by_token, -row.at))  # a request's date is the backend's earliest
     times = {row.request: row.at for row in (*results, *taken)}
-    strays = sorted(times.keys() - set(requests), key=lambda request: (times[request], request))
-    if not strays:
+    unmatched = sorted(times.keys() - set(requests), key=lambda request: (times[request], request))
+    if not unmatched:
         return [values.get(request, {}).get("reward") for request in requests]
 
-    everything = requests + strays
+    everything = requests + unmatched
     order = np.argsort([times[request] for request in everything], kind="stable")
     reward = np.array([values.get(request, {}).get("reward", np.nan) for request in everything])[order]
     from_backend = {row.request for row in results if not row.by_token and '"reward"' in row.detail}

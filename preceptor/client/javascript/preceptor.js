@@ -57,7 +57,7 @@ export class Episode {
   async decide(request_id, { fallback, ...fields } = {}) {
     const request = { ...fields, request_id, level: fields.level ?? "problem", at: fields.at ?? this.#now() };
     const open = this.#openActions(request);
-    if (fallback && !open.includes(fallback)) throw invalid("fallback", `${fallback} is not open here`);
+    if (fallback && !open.includes(fallback)) throw invalid("fallback", `${fallback} is not allowed here`);
     this.#asking++;
     try {
       const { results, ...reply } = await this.#ask(request, AbortSignal.timeout(this.#options.timeout));

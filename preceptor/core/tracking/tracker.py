@@ -27,7 +27,7 @@ LATELY_DECAY = 0.7  # for each graded step
 ALL, SESSION, CURRENT, LAST, RECENT = range(len(STUDENT_SCOPES))
 COLUMN = {name: column for column, name in enumerate(COUNTERS)}
 PER_SKILL = len(SKILL_COUNTERS)
-# What `read` lays side by side for each student, as (counter, scope).
+# The columns, as (counter, scope), of the table that `read` builds. A feature is the ratio of two of them.
 CELLS = [
     *((counter, scope) for scope in STUDENT_SCOPES for counter in COUNTERS),
     *((counter, scope) for scope in SKILL_SCOPES for counter in SKILL_COUNTERS),
@@ -139,7 +139,7 @@ def _untouched(practised: np.ndarray, named: np.ndarray, counter: str) -> np.nda
 
 
 def _facts(states: np.ndarray, steps: Steps, practised: np.ndarray) -> dict[str, np.ndarray]:
-    """Return the facts that update the counters. NaN fails every comparison, so it counts for nothing."""
+    """Return the facts that update the counters. NaN fails every comparison, so it adds to no count."""
     before = states["scopes"][:, ALL]
     elicit, tell = steps.elicit, ~steps.elicit
     correct, wrong = elicit & (steps.correct > 0), elicit & (steps.correct <= 0)

@@ -15,7 +15,7 @@ class BaseSettings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    exploration: float = Field(0, ge=0, le=1, description="Share of choices spread evenly over open actions")
+    exploration: float = Field(0, ge=0, le=1, description="Share of choices made uniformly at random")
 
 
 @dataclass(frozen=True)

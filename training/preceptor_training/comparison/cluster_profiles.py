@@ -128,7 +128,7 @@ class ClusterProfiles:
         return counts.add_prefix("cluster ").rename_axis(columns=None)
 
     def stability(self, seeds: int) -> pd.DataFrame:
-        """Train again on this dataset with other seeds, and compare who lands with whom."""
+        """Train again on this dataset with other seeds, and compare the clusterings."""
         records, manifest = [], self.bundle.manifest
         for number in range(1, seeds + 1):
             seed = (manifest.seed + number) % 2**32

@@ -7,7 +7,7 @@ from preceptor_training.data.dataset import Dataset
 
 
 def reward_bounds(dataset: Dataset, scored: np.ndarray) -> tuple[float, float]:
-    """Return the range of one reward, times the number that an episode has. An end may be infinite."""
+    """Return the bounds of one reward, times the number of rewards in an episode. Either may be infinite."""
     if dataset.tutor.reward == "nlg":
         return -1.0, 1.0
     if dataset.tutor.reward != "logged":
@@ -16,7 +16,8 @@ def reward_bounds(dataset: Dataset, scored: np.ndarray) -> tuple[float, float]:
     rows = dataset.table[["student", "reward"]].assign(episode=episode)[scored[episode]].dropna()
     one_choice = np.bincount(episode, dataset.free).max() == 1
     low, high = dataset.tutor.reward_range or _inferred_range(rows, one_choice)
-    # Places that hold a zero in every episode, counted from its start or its end, are padding.
+    # A position whose reward is zero in every episode is not counted as a reward. Positions are numbered both
+    # from an episode's start and from its end, since a log may pay only its first rows or only its last.
     grouped, paid = rows.groupby("episode"), rows["reward"] != 0
     most = max(min(grouped.cumcount(ascending=forward)[paid].nunique() for forward in (True, False)), 1)
     fewest = min(grouped.size().min(), most)

@@ -29,7 +29,8 @@ from preceptor_training.evaluation.regressors import Regressors
 from preceptor_training.evaluation.successor_features import successor_advantages
 from preceptor_training.stats.cross_fitting import FOLDS
 
-# Candidates for the prior standard deviation of an action's effect over an episode, in the outcome's own.
+# Candidates for the prior standard deviation of an action's effect over an episode. Their unit is the
+# outcome's standard deviation.
 PRIOR_SCALES = 0.4 * 2.0 ** np.arange(0, 8, 0.5)
 SMALLEST_PROBABILITY = 0.01
 
@@ -39,7 +40,8 @@ class TargetPolicy:
 
     def __init__(self, regressors: Regressors, target: np.ndarray) -> None:
         log, own = regressors.log, regressors.turn_columns
-        # Each turn's choice less the mean of like turns', so that a constant policy has no drift.
+        # The target's probabilities are centred among turns with the same position and allowed actions, so
+        # that a policy that ignores the state has no drift.
         choices = pd.DataFrame(target[log.opens_turn])
         choices -= choices.groupby([log.position, *log.rows.allowed[log.opens_turn].T]).transform("mean")
 
@@ -51,7 +53,8 @@ class TargetPolicy:
         later = successor_advantages(regressors, target, features)
         columns[:, :own] += later[:, :own]
         self.advantage_columns = log.to_go(columns)
-        # For each action: its share of the policy's choices in use, less its share of them on the log.
+        # Drift measures covariate shift. It is how often the policy would take each action in the states that
+        # it leads to itself, minus how often it would in the logged states.
         self.drift = -log.weights[log.episode] @ later[:, own:] / (log.horizon * log.weights.sum())
         # A row's squares add up to the chi-squared divergence from the logging policy: its ratio's variance.
         scale = log.parent_ratios(target)[:, None] / np.sqrt(log.logging.clip(SMALLEST_PROBABILITY))
@@ -64,14 +67,14 @@ class GainTerms:
 
     estimates: np.ndarray  # [terms]
     influence: np.ndarray  # [episodes, terms]: the influence function, which includes refitting theta
-    posterior: np.ndarray  # [coefficients, terms]: the error left by the prior, per standard normal draw
+    posterior: np.ndarray  # [coefficients, terms]: a square root of the covariance due to theta's prior
     turn_noise: np.ndarray  # [turns, terms]: each turn's weight times the typical residual
     design_noise: np.ndarray  # [rows, actions]: the same for first-order weights, before the action is drawn
-    prior_gain: np.ndarray  # [turns, actions]: its norm is the gain that effects of the usual size could make
-    repetition: float
+    prior_gain: np.ndarray  # [turns, actions]: its norm is the gain's standard deviation under the prior
+    repetition: float  # see `step_repetition`
 
     def projected(self, growth: float) -> "GainTerms":
-        """Return the terms of a log that many times larger, in which no joint effect shows."""
+        """Return the terms expected of a log `growth` times larger, with the higher-order estimates at 0."""
         errors = ("influence", "posterior", "turn_noise", "design_noise")
         estimates = self.estimates.copy()
         estimates[JOINT] = 0
@@ -107,7 +110,8 @@ def gain_terms(regressors: Regressors, outcome: OutcomeModel, policy: TargetPoli
     scores[:, PROBLEMS] -= np.einsum("ec,ec->e", totals, theta[outcome.fold])
     estimates = outcome.weights @ scores
 
-    # The delta method. Each term's gradient in theta is zero wherever the ratios alone settle the matter.
+    # The delta method carries theta's error into each term. By double robustness, the gradient in theta is
+    # near zero wherever the importance ratios correct the model fully.
     gradient = columns.T @ (policy.weights * turn_weights)
     gradient[:, PROBLEMS] += outcome.weights @ totals
     sensitivity = fitting_share * maps.mean(axis=0).T @ gradient  # of each term to each moment
@@ -129,7 +133,7 @@ def gain_terms(regressors: Regressors, outcome: OutcomeModel, policy: TargetPoli
 def _posterior_map(jacobian: np.ndarray, covariance: np.ndarray, prior: float) -> np.ndarray:
     """Return the matrix that turns the moments into theta's posterior mean."""
     marginal = prior**2 * jacobian @ jacobian.T + covariance
-    marginal += 1e-12 * marginal.trace() * np.eye(len(jacobian))  # columns may repeat, and noise may be nil
+    marginal += 1e-12 * marginal.trace() * np.eye(len(jacobian))  # columns may repeat, and noise may be zero
     return prior**2 * np.linalg.solve(marginal, jacobian).T
 
 

@@ -26,7 +26,8 @@ Reason = Literal[
 ]
 
 FEWEST_TO_ESTIMATE, FEWEST_FOR_VERDICT = 5, 30
-REWARD_MARGIN = 1.0  # wider than training's, so that an ordinary class's value is its plain mean
+# Rewards are winsorised with a wider margin than in training, so that a class without outliers is unchanged.
+REWARD_MARGIN = 1.0
 MOST_UNSUPPORTED = 0.05
 MOST_SELF_SELECTED = 0.1
 COMPLETION_ALPHA = 0.05  # fixed, since a stricter error rate must not make this guard laxer
@@ -45,11 +46,11 @@ class PolicyComparison(NamedTuple):
     drift: float
     withheld: list[Reason]
     verdict: Verdict
-    narrowing: Callable[[float], float]  # what is left of the interval's width if the log grows so many times
+    narrowing: Callable[[float], float]  # maps a log's growth factor to new interval width / present width
 
 
 def scored(dataset: Dataset) -> np.ndarray:
-    """Return a mask of the episodes with a whole reward. An unfinished one's logged rewards are a part."""
+    """Return a mask of the episodes whose return is known. An unfinished episode's logged one is partial."""
     episodes = dataset.episodes
     return (
         episodes["reward"].notna() & (episodes["finished"] | (dataset.tutor.reward != "logged"))
@@ -108,8 +109,8 @@ class OffPolicyEstimator:
         gain = _within_bounds(whole, value.widened(margin) if other else value, reward)
 
         # More students narrow neither the allowance for lack of support nor the one for drop-out.
-        lasting = 2 * margin + (abs(pessimistic_gain.estimate - estimate) if pessimistic_gain else 0)
-        lasting = min(lasting / whole.width, 1)
+        irreducible = 2 * margin + (abs(pessimistic_gain.estimate - estimate) if pessimistic_gain else 0)
+        irreducible = min(irreducible / whole.width, 1)
 
         @cache
         def width(growth: float) -> float:
@@ -139,7 +140,7 @@ class OffPolicyEstimator:
             drift=drift,
             withheld=withheld,
             verdict="inconclusive" if not clear else "better" if gain.low > 0 else "worse",
-            narrowing=lambda growth: lasting + (1 - lasting) * width(growth) / width(1),
+            narrowing=lambda growth: irreducible + (1 - irreducible) * width(growth) / width(1),
         )
 
     def _unsupported_share(self, target: np.ndarray, baseline: np.ndarray) -> float:
@@ -148,7 +149,8 @@ class OffPolicyEstimator:
         ours, theirs = log.within_support(target), log.within_support(baseline)
         weights = np.maximum(log.parent_ratios(ours), log.parent_ratios(theirs))
         declared = self._largest_share(weights * (np.abs(target - baseline) * log.unsupported).sum(axis=1))
-        # Ratios average one. Where they clearly do not, actions with a stated probability were never drawn.
+        # Importance ratios have mean one. A clear shortfall means that actions with a positive logged
+        # probability were in fact never drawn.
         lost = log.by_episode(log.by_turn(log.opens_turn * (log.ratios(theirs) - log.ratios(ours))))
         lost = np.bincount(log.student, log.weights * lost)
         beyond_chance = abs(lost.mean()) - 3 * lost.std() / np.sqrt(len(lost))

@@ -104,7 +104,7 @@ def evaluate(
 def _on_unseen_students(
     dataset: Dataset, bundles: list[Bundle], ids: Ids
 ) -> tuple[OffPolicyEstimator, int, int]:
-    """Return the estimator, how many students it leaves out, and how many ids mean other people here."""
+    """Return the estimator, how many students it leaves out, and how many training ids others reuse."""
     students = dataset.episodes["student"]
     by_content, by_id = np.zeros((2, len(students)), dtype=bool)
     for bundle in bundles:

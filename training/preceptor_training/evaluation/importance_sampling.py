@@ -2,7 +2,7 @@
 
 The cumulative ratio is prod_t (1 + x (rho_t - 1)) at x = 1. As a polynomial in x, its power j holds the
 effects that need j decisions to differ from the logging policy's at once. The estimate uses that expansion.
-As a check, the whole ratios give weighted per-decision importance sampling (Precup, Sutton and Singh, 2000):
+As a check, the full ratios give weighted per-decision importance sampling (Precup, Sutton and Singh, 2000):
 
     value = sum_t (sum_i w_it r_it) / (sum_i w_it).
 """
@@ -19,7 +19,7 @@ from preceptor_training.evaluation.turns import TurnLog
 ORDERS = 8
 RUN = 3  # the earlier steps that a step is compared with
 FEWEST_EFFECTIVE = 30  # students, for importance sampling to serve as a check
-DISAGREEMENT = 2.5  # standard errors, taking the two as independent; in fact they mostly err together
+DISAGREEMENT = 2.5  # standard errors, as if the two estimates were independent, which is conservative
 PROBLEMS, STEPS, JOINT = 0, 1, slice(2, None)  # the columns of `ratio_expansion`
 
 
@@ -53,7 +53,7 @@ def _products(group: np.ndarray, factors: np.ndarray, groups: int) -> tuple[np.n
 def step_repetition(log: TurnLog, target: np.ndarray) -> float:
     """Return up to 1 if the policy keeps to one action for a problem's steps, and near 0 if it varies.
 
-    Histories are weighted by their ratios, since a rule that looks varied on a log may get stuck in use.
+    Histories are importance-weighted, since a rule that varies on logged states may repeat once deployed.
     """
     ratios, parent = log.ratios(target), log.parent_ratios(target)
     rows = np.flatnonzero(~log.opens_turn & log.dataset.free)

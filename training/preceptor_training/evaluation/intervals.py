@@ -1,7 +1,8 @@
 """Combines the doubly robust terms into one estimate and its interval.
 
-The first-order terms are always kept. A joint term, with a prior variance p and a sampling variance v, is
-kept with the weight k = p / (p + v). What is dropped of it widens the interval:
+The first-order terms are always kept. A joint term is one of higher order: an interaction between decisions.
+With a prior variance p and a sampling variance v, it is shrunk by k = p / (p + v). The bias that this may
+cause widens the interval:
 
     half-width^2 = t^2 sampling variance + z^2 (theta's posterior variance + sum (1 - k)^2 p),
 
@@ -22,11 +23,13 @@ from preceptor_training.evaluation.turns import TurnLog
 # The prior standard deviation of the second-order term has three parts, and halves with each further order.
 JOINT_PRIOR = 0.1  # as a share of the first-order gain
 REPETITION_PRIOR = 0.2  # for a policy that keeps to one kind of step
-DRIFT_PRIOR, HARMLESS_DRIFT = 1.4, 0.1  # for each share of its choices that would be others in use
+DRIFT_PRIOR, HARMLESS_DRIFT = 1.4, 0.1  # the first multiplies any drift (covariate shift) above the second
 PRIOR_DECAY = 0.5 ** np.arange(ORDERS - 1)
 SIGNIFICANT = 3  # standard errors, beyond which a joint term overrules its prior
 NOISIEST = 0.25  # the standard error beyond which a joint term is too heavy-tailed for that
-DOWNSIDE = 0.5  # of the posterior error: returns diminish, so what a log cannot show is more often a loss
+# The lower end is extended by this share of the posterior error. Actions have diminishing returns, so a
+# linear model that extrapolates beyond the log tends to overestimate.
+DOWNSIDE = 0.5
 STEP_PRIOR = 0.3
 RESOLUTION = 1e-3  # so that rounding in logged probabilities is never taken for a difference
 
@@ -90,16 +93,19 @@ def interval(terms: GainTerms, log: TurnLog, alpha: float, drift: float) -> Inte
 
 
 def _outlying(influence: np.ndarray, turn_noise: np.ndarray, log: TurnLog) -> np.ndarray:
-    """Return the part of each student's influence that is beyond both their classmates' and a rare action's.
+    """Return the amount to clip from each student's influence, so that no one student decides the estimate.
 
-    Whatever a student sends reaches the estimate as their influence. But the few who drew a rare action
-    rightly have a large one, and clipping theirs would narrow the interval.
+    The limit is the larger of two: the winsorised influence, and the influence that drawing a rare action
+    would explain. Students who drew one rightly have a large influence, and clipping it would make the
+    interval too narrow.
     """
     first_order = influence[:, PROBLEMS] + influence[:, STEPS]
     usual = np.abs(winsorise(first_order, np.arange(len(first_order))))
-    rarest = np.zeros(len(first_order))
-    np.maximum.at(rarest, log.student[log.episode], np.abs(turn_noise[:, PROBLEMS] + turn_noise[:, STEPS]))
-    limit = np.maximum(usual, SIGNIFICANT * np.sort(rarest)[-2])  # one student could set the largest
+    largest_noise = np.zeros(len(first_order))
+    np.maximum.at(
+        largest_noise, log.student[log.episode], np.abs(turn_noise[:, PROBLEMS] + turn_noise[:, STEPS])
+    )
+    limit = np.maximum(usual, SIGNIFICANT * np.sort(largest_noise)[-2])  # one student could set the largest
     size = np.abs(first_order)
     return influence * np.divide(size - limit, size, out=np.zeros_like(size), where=size > limit)[:, None]
 

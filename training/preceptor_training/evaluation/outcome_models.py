@@ -14,7 +14,7 @@ from preceptor_training.stats.cross_fitting import student_folds
 from preceptor_training.stats.ridge import CrossFittedRidge
 
 PENALTIES = np.logspace(-1, 3, 5)  # in students
-LEAST_CHANCE_OF_FINISHING = 0.1  # as a share of the completion rate
+LEAST_COMPLETION_PROBABILITY = 0.1  # as a share of the completion rate
 PESSIMISTIC_QUANTILE = 0.05
 
 
@@ -77,15 +77,15 @@ def fit_outcomes(regressors: Regressors, finished: np.ndarray, bounds: tuple[flo
         totals[finished], PESSIMISTIC_QUANTILE, weights=log.weights[finished], method="inverted_cdf"
     )
     imputed = at_the_end(np.where(finished, 0, weakest - np.nan_to_num(totals)))
-    chance = _chance_of_finishing(regressors, at_the_end(~finished) > 0)
+    probability = _completion_probability(regressors, at_the_end(~finished) > 0)
     return OutcomeModels(
-        OutcomeModel(regressors, rewards, log.weights * finished / chance, bounds),
+        OutcomeModel(regressors, rewards, log.weights * finished / probability, bounds),
         OutcomeModel(regressors, rewards + imputed, log.weights, bounds),
         OutcomeModel(regressors, at_the_end(finished), log.weights, (0, 1)),
     )
 
 
-def _chance_of_finishing(regressors: Regressors, left: np.ndarray) -> np.ndarray:
+def _completion_probability(regressors: Regressors, left: np.ndarray) -> np.ndarray:
     """Return each episode's survival under a logistic hazard of leaving after each state and action."""
     log = regressors.log
     inputs = np.hstack(
@@ -93,4 +93,4 @@ def _chance_of_finishing(regressors: Regressors, left: np.ndarray) -> np.ndarray
     )
     hazard = LogisticRegression(C=0.1, solver="newton-cholesky").fit(inputs, left, log.weights[log.episode])
     staying = log.by_episode(np.log(hazard.predict_proba(inputs)[:, 0].clip(1e-9)))
-    return np.exp(staying).clip(LEAST_CHANCE_OF_FINISHING * (1 - log.mean(left[log.last_turns])))
+    return np.exp(staying).clip(LEAST_COMPLETION_PROBABILITY * (1 - log.mean(left[log.last_turns])))

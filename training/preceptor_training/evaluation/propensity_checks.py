@@ -64,10 +64,10 @@ def _score_tests(log: TurnLog, rows: np.ndarray) -> str | None:
         return bool(scores.max() > norm.isf(ALPHA / (2 * len(actions) * len(scores))))
 
     if fails(single):
-        return f"the actions depend on {known.columns[single.argmax()]} in a way that they do not state"
+        return f"the actions depend on {known.columns[single.argmax()]} in a way that the probabilities omit"
     if fails(general) and general.argmax() == 2:
-        return "the actions depend on the features in a way that they do not state"
-    return "some actions were taken more often than they state" if fails(general) else None
+        return "the actions depend on the features in a way that the probabilities omit"
+    return "some actions were taken more often than their probabilities imply" if fails(general) else None
 
 
 def _covariates(log: TurnLog, rows: np.ndarray) -> pd.DataFrame:
@@ -90,8 +90,10 @@ def _covariates(log: TurnLog, rows: np.ndarray) -> pd.DataFrame:
     }
     for name, values in categories.items():
         own = values.iloc[rows].reset_index(drop=True)
-        marks = pd.get_dummies(own.where(own.isin(own.value_counts().index[:MOST_CATEGORIES])), dtype=float)
-        parts.append(marks.set_axis([name] * marks.shape[1], axis=1))
+        indicators = pd.get_dummies(
+            own.where(own.isin(own.value_counts().index[:MOST_CATEGORIES])), dtype=float
+        )
+        parts.append(indicators.set_axis([name] * indicators.shape[1], axis=1))
     known = pd.concat(parts, axis=1)
     return known - known.mean().to_numpy()
 

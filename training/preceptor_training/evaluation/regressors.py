@@ -37,13 +37,14 @@ class Regressors:
 
         cohorts = pd.get_dummies(log.dataset.episodes["cohort"], dtype=float)
         cohorts = cohorts[cohorts.sum().nlargest(LEADING_COMPONENTS).index].to_numpy(dtype=float)[log.episode]
-        # Estimated propensities summarise whatever the logging policy went by, so they absorb confounding.
+        # Estimated propensities summarise what the logging policy depended on, so they absorb confounding.
         propensities = _standardised(np.where(log.estimated[:, None], log.logging, 0)[log.opens_turn])
         self.baseline = np.hstack([3 * pretest, totals / 3, last / 3, components, cohorts, propensities / 2])
 
         time = _standardised(log.position[:, None])
         trend = np.hstack([np.ones_like(time), time])
-        # A long episode's totals can stray many deviations from the log's, yet matter no more.
+        # A policy can move a long episode's action counts by many more standard deviations than a short
+        # one's. Their total effect should be no larger, so their prior shrinks with the horizon.
         history = HISTORY_PRIOR * np.hstack([totals * min(USUAL_HORIZON / log.horizon, 1) ** 0.5, last])
         self._levels = []  # for each: its free rows, its actions, and the rows' effect modifiers
         self.turn_columns = 0  # how many effect columns are about the turn's own decision; they come first
@@ -73,7 +74,7 @@ class Regressors:
         return np.hstack(parts)
 
     def _action_history(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return how much more of each common action than usual the student has had: so far, and last."""
+        """Return each common action's count so far and whether it came last, both centred by position."""
         log = self.log
         taken = pd.get_dummies(log.rows.action[log.opens_turn], dtype=float)
         taken = taken[taken.sum().nlargest(LEADING_COMPONENTS // 2).index[:-1]]
@@ -85,7 +86,7 @@ class Regressors:
 def _components(features: np.ndarray, rows: np.ndarray, stage: np.ndarray) -> np.ndarray:
     """Return the principal components of the features within each stage, with a total variance of one.
 
-    Counts and times mostly tell the stage, and would pass off an effect of time as one of the state.
+    Counts and times grow with the stage, so uncentred they would confound the state's effect with time's.
     """
     drawn = np.random.default_rng(0).permutation(len(rows))[:FITTING_ROWS]
     sample = pd.DataFrame(features[rows[drawn]], dtype=float)

@@ -24,31 +24,31 @@ class ActionShare(BaseModel):
 
 class Diagnostics(BaseModel):
     students: int
-    students_left_out: int = Field(description="Those whom either bundle saw in training")
-    ids_reused: int = Field(description="Ids that training had too, but that mean other people here")
+    students_left_out: int = Field(description="Students whom either bundle saw in training")
+    ids_reused: int = Field(description="Ids that were in training, but belong to other students here")
     episodes: int
-    decisions: int = Field(description="Those that left a choice")
-    decisions_left_out: int = Field(description="Those that a student had beyond a busy classmate's number")
+    decisions: int = Field(description="Decisions with more than one allowed action")
+    decisions_left_out: int = Field(description="Decisions dropped by the cap on each student's number")
     rewards_winsorised: int = Field(description="Episodes whose reward lay far outside all the others'")
-    lowest_value: float | None = Field(description="The least that a policy could be worth")
-    highest_value: float | None = Field(description="The most that a policy could be worth")
-    completion: float = Field(description="The share of episodes with a whole reward")
+    lowest_value: float | None = Field(description="The lowest value that any policy could have")
+    highest_value: float | None = Field(description="The highest value that any policy could have")
+    completion: float = Field(description="The share of episodes whose final reward is known")
     still_working: int = Field(description="Episodes in progress, whose reward is not yet known")
     reward_sd: float
-    estimated_probabilities: float = Field(description="The share of decisions with none logged")
+    estimated_probabilities: float = Field(description="The share of decisions with no logged probability")
     contradiction: str | None = Field(description="How the log contradicts its own probabilities")
     self_selected: float = Field(description="The share of decisions that students made themselves")
     untried: float = Field(description="The share of the policy's choices that the log never tried")
-    drift: float = Field(description="The share of choices that would be others in use than on the log")
+    drift: float = Field(description="The share of its choices that would change once the policy is deployed")
     disagreement: float = Field(description="The share of decisions where policy and baseline would differ")
     effective_sample_size: float = Field(
-        description="Students, under whole importance weights; of two, the lesser"
+        description="In students, under importance weighting; the smaller of the policy's and the baseline's"
     )
     importance_sampling_value: float | None
     importance_sampling_baseline_value: float | None
     gain_if_leavers_did_badly: Estimate | None
     completion_gain: Estimate | None = Field(description="Always with a 95% interval")
-    problem_level_gain: Estimate | None = Field(description="With the steps left as the log has them")
+    problem_level_gain: Estimate | None = Field(description="With step-level choices as logged")
     actions: list[ActionShare]
 
 
@@ -62,8 +62,8 @@ class Evaluation(BaseModel):
     gain_high: float
     verdict: Verdict
     withheld: list[Reason] = Field(description="Why no verdict is given, whatever the interval")
-    students_needed: int | None = Field(description="In all, if inconclusive and more of this log would help")
-    study_students_needed: int | None = Field(description="If inconclusive, for a study of the two instead")
+    students_needed: int | None = Field(description="If inconclusive, the total size of log that would do")
+    study_students_needed: int | None = Field(description="If inconclusive, the size of a randomised study")
     alpha: float
     tutor: str
     reward: str

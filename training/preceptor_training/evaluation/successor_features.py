@@ -41,7 +41,10 @@ def successor_advantages(regressors: Regressors, target: np.ndarray, features: n
 
 
 def _inputs(regressors: Regressors, target: np.ndarray) -> np.ndarray:
-    """Return the state, crossed with the policy's preference, which reveals a rule that gets stuck."""
+    """Return the state, and its interactions with the policy's preference (target - logging probabilities).
+
+    The interactions let a linear model capture a rule whose action keeps triggering that same rule.
+    """
     preference = (target - regressors.log.logging)[regressors.log.opens_turn]
     axes, variances = principal_axes(preference - preference.mean(axis=0))
     scores = preference @ axes[:, variances > 1e-9][:, :PREFERENCE_AXES]

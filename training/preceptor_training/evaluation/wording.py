@@ -37,7 +37,7 @@ def notes(result: "Evaluation") -> list[str]:
     withheld = {
         "few_students": f"No verdict is given on fewer than {FEWEST_FOR_VERDICT} students with a reward.",
         "untried": (
-            f"No verdict is given, because {facts.untried:.0%} of the choices that set the two apart were "
+            f"No verdict is given, because in {facts.untried:.0%} of choices the two differ in actions "
             "never or hardly ever tried in this log, and more of the same log will not help. Log a class "
             "under a policy that explores, or run a study. If the tutor forces some problems, say so in "
             "the allowed column."
@@ -71,15 +71,15 @@ def notes(result: "Evaluation") -> list[str]:
             f"a log like this of about {needed:,} students, or " if (needed := result.students_needed) else ""
         )
         lines.append(
-            f"To settle it four times in five would take {larger}a study that divides about "
-            f"{result.study_students_needed:,} students between the two. That plans for a gain of this "
-            "estimate's size, less what may be noise, and of at least a tenth of a standard deviation."
+            f"To settle it with 80% power would take {larger}a study that divides about "
+            f"{result.study_students_needed:,} students between the two. That assumes the estimated gain, "
+            "shrunk for its noise, or a tenth of a standard deviation if that is larger."
         )
     if facts.disagreement < 0.001:
         lines.append("The policy acts as the baseline does, so there is no difference to find.")
     else:
         lines.append(
-            f"The policy would choose otherwise than the baseline in {facts.disagreement:.0%} of decisions."
+            f"The policy would choose differently from the baseline in {facts.disagreement:.0%} of decisions."
         )
     lines.append(
         f"The evidence is {facts.decisions:,} decisions for {facts.students:,} students, whose reward has a "
@@ -104,7 +104,7 @@ def notes(result: "Evaluation") -> list[str]:
     if facts.estimated_probabilities:
         lines.append(
             f"{facts.estimated_probabilities:.0%} of the decisions have no logged probability, so it was "
-            "estimated. This is sound only if the chooser went by nothing but chance and what the log "
+            "estimated. This is sound only if the choices depended on nothing but chance and what the log "
             "holds."
         )
     if "untried" not in result.withheld and facts.untried >= 0.001:
@@ -113,13 +113,14 @@ def notes(result: "Evaluation") -> list[str]:
         )
     if facts.drift > HARMLESS_DRIFT:
         lines.append(
-            f"In use, about {facts.drift:.0%} of the choices would be others than on this log, because "
-            "earlier choices change the features that later ones go by. Check that a rule cannot get stuck "
-            "on a feature that only another action updates. The interval allows for this."
+            f"Once deployed, the policy would make about {facts.drift:.0%} of its choices differently from "
+            "how it makes them on this log, because its earlier choices change the features that it reads "
+            "later. The interval allows for this. Check that a rule cannot get stuck on a feature that only "
+            "another action updates."
         )
     if facts.completion_gain and facts.gain_if_leavers_did_badly:
         lines.append(
-            f"{1 - facts.completion:.1%} of episodes have no whole reward, so finishers are weighted to "
+            f"{1 - facts.completion:.1%} of episodes have no final reward, so finishers are weighted to "
             "stand for all who started. The interval also covers the case that leavers did as badly as the "
             f"weakest finishers, where the gain is {cell(facts.gain_if_leavers_did_badly.gain)}. The share "
             f"who finish would change by {interval_text(**dict(facts.completion_gain), alpha=0.05)}."
@@ -127,15 +128,13 @@ def notes(result: "Evaluation") -> list[str]:
     if facts.problem_level_gain:
         gain = interval_text(**dict(facts.problem_level_gain), alpha=result.alpha)
         lines.append(
-            "Step-level choices are many and share one reward, so they widen the interval. With the steps "
-            f"left as the log has them, the gain is {gain}."
+            "Step-level choices are many and share one reward, so they widen the interval. If only the "
+            f"problem-level choices change, the gain is {gain}."
         )
-    sample = (
-        f"The effective sample size under whole importance weights is {cell(facts.effective_sample_size)}"
-    )
+    sample = f"The effective sample size under importance weighting is {cell(facts.effective_sample_size)}"
     if facts.effective_sample_size >= FEWEST_EFFECTIVE:
         lines.append(
-            f"{sample}; as a check, they give the policy a value of {cell(facts.importance_sampling_value)} "
+            f"{sample}; as a check, it gives the policy a value of {cell(facts.importance_sampling_value)} "
             f"against {cell(facts.importance_sampling_baseline_value)}."
         )
     else:

@@ -23,7 +23,7 @@ class RetrainingAttempt(NamedTuple):
     tutor: str
     live: Bundle
     number: int  # from 1
-    tests: int  # earlier attempts that had enough students for a verdict: no other could have promoted
+    tests: int  # earlier attempts with enough students for a verdict; only these spend alpha
     spent: set[str]  # students whom an earlier attempt trained or tested on
 
     @property

@@ -24,7 +24,7 @@ GROWTH = 0.25
 class Holdout(NamedTuple):
     train: Dataset
     test: Dataset
-    new: set[str]  # the students whom this attempt uses up
+    new: set[str]  # the students who count as seen after this attempt, and so are never tested on again
 
 
 class TooLittleData(Exception):
@@ -34,7 +34,7 @@ class TooLittleData(Exception):
 def split(
     log: Dataset, earlier: Sequence[Dataset], attempt: RetrainingAttempt, min_students: int | None, seed: int
 ) -> Holdout:
-    log = _so_far(log)
+    log = _without_late_starters(log)
     students = log.episodes["student"]
     seen = students.isin(attempt.spent).to_numpy() | seen_by(attempt.live, log)
     seen |= returning(attempt.live.entry(log.tutor.name), log)
@@ -58,8 +58,8 @@ def split(
     )
 
 
-def _so_far(log: Dataset) -> Dataset:
-    """Keep the finished episodes, and the unfinished ones that began no later, which show drop-out."""
+def _without_late_starters(log: Dataset) -> Dataset:
+    """Drop the episodes that began after every finished one. Earlier unfinished ones show drop-out."""
     if not scored(log).any():
         raise TooLittleData("no episode has finished with a reward yet")
     starts = log.table["at"].groupby(log.decisions.episode).min()
@@ -75,7 +75,7 @@ def _check_enough(
         raise TooLittleData(
             f"{finishers} new students have finished with a reward, and an attempt needs {needed}"
         )
-    # The test would count these as drop-outs, and use them up.
+    # The test would count students who are in progress as drop-outs, and no later attempt could test on them.
     recent = log.table["at"].groupby(log.decisions.episode).max() > pd.Timestamp.now("UTC") - ABANDONED_AFTER
     ungraded = log.episodes["finished"] & log.episodes["reward"].isna() & recent
     waiting = students[new & (log.episodes["episode_in_progress"] | ungraded)].nunique()

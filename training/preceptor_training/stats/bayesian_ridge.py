@@ -79,7 +79,10 @@ def _log_mean_exp(logs: np.ndarray) -> float:
 def gibbs_sample(
     gram: np.ndarray, moment: np.ndarray, prior: GroupPrior, rng: np.random.Generator
 ) -> RidgePosterior:
-    """Sample the posterior. Given the other two, each kind of factor has an ordinary ridge posterior."""
+    """Sample the posterior, drawing the coefficients, the group factors and the local factors in turn.
+
+    With any two of these three held fixed, the third has the posterior of an ordinary ridge regression.
+    """
     gram, moment = gram * np.outer(prior.scale, prior.scale), moment * prior.scale
     _, group, sizes = np.unique(prior.group, return_inverse=True, return_counts=True)
     members, sparse = np.eye(len(sizes))[group], np.flatnonzero(prior.sparse)

@@ -1,7 +1,7 @@
 """`airl`: an offline variant of adversarial inverse reinforcement learning.
 
     D(s, a) = exp f(s, a) / (exp f(s, a) + pi(a | s))
-    reward  = log D - log(1 - D) = f(s, a) - log pi(a | s)
+    reward  = log D - log(1 - D) = f(s, a) - log pi(a | s)        eq. 9 of Islam et al. (2024)
 
 A log holds no next state for an action that was not taken, so f is the advantage itself, and is not split
 into a reward and a shaping term. `adversarial` has the two updates.

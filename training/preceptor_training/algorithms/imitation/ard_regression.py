@@ -31,7 +31,7 @@ Groups = list[tuple[Tensor, Tensor]]  # for each cluster or episode, its rows an
 
 
 def fit_regression(choices: Choices) -> "ArdRegression":
-    """Fit the main effects, add the terms that they suggest, and fit again."""
+    """Fit the main effects, add feature products and z-scores that this fit selects, and fit again."""
     constant = ArdRegression(choices, torch.tensor([[0, 0, CONSTANT]]))
     constant.update()
     first = ArdRegression(choices, main_terms(choices, constant.groups(constant.out_of_fold())))
@@ -43,7 +43,7 @@ def fit_regression(choices: Choices) -> "ArdRegression":
     best.weights[..., : weights.shape[-1]] = weights
     for _ in range(ROUNDS):
         best.update()
-    # A student's rows are not independent, so the likelihood is tempered while held-out students gain.
+    # A student's rows are not independent, so the likelihood is tempered for as long as held-out loss falls.
     for dispersion in DISPERSIONS:
         tempered = copy(best)
         tempered.shared, tempered.deviations = copy(best.shared), copy(best.deviations)

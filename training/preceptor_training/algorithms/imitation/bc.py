@@ -2,8 +2,8 @@
 
     minimise  -E log pi(a | s)
 
-With `history=true` the state also holds counts of the student's earlier choices. EM-EDM sees those choices
-too, so that variant is its fair rival.
+Eq. 6 of Islam et al. (2024) is a squared error; this is cross-entropy. With `history=true` the state also
+holds counts of the student's earlier choices. EM-EDM sees those too, so that variant is the fair baseline.
 """
 
 from collections.abc import Sequence
@@ -65,9 +65,9 @@ def history_features(demos: Demonstrations) -> np.ndarray:
     action, evidence = torch.tensor(rows.action), torch.from_numpy(demos.imitated & (rows.chooser != POLICY))
     counts = torch.zeros(len(demos.dataset.episodes), len(DECAYS), rows.allowed.shape[1])
     before = torch.empty(len(rows), *counts.shape[1:])
-    for turn in by_position(rows.episode):
-        before[turn] = counts[rows.episode[turn]]
-        counts[rows.episode[turn]] = _count(before[turn], action[turn], evidence[turn])
+    for batch in by_position(rows.episode):
+        before[batch] = counts[rows.episode[batch]]
+        counts[rows.episode[batch]] = _count(before[batch], action[batch], evidence[batch])
     return _log_counts(before, torch.tensor(rows.allowed)).numpy()
 
 
@@ -95,7 +95,7 @@ class HistoryModule(imitator.ImitationModule):
 
 
 def _count(counts: Tensor, action: Tensor, evidence: Tensor) -> Tensor:
-    """Add each row's action to its counts [rows, decays, actions], where it is evidence."""
+    """Add each row's action to its counts [rows, decays, actions], where the imitated chooser took it."""
     taken = (action[:, None] == torch.arange(counts.shape[2])).float()
     return torch.where(evidence[:, None, None], DECAYS * counts + taken[:, None], counts)
 

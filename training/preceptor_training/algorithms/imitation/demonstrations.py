@@ -15,7 +15,8 @@ SelectionRule = Literal["auto", "qlg", "return", "all"]
 
 # A handful of fallbacks or stray choices must not stand for a whole level.
 MIN_CHOICES, MIN_SHARE = 50, 0.1
-# A rule must keep as many students as the paper's smallest study, or else apply to most of the class.
+# A rule must keep as many students as the paper's smallest study. A few will do if the rule has the data that
+# it needs for half of the episodes.
 ENOUGH_STUDENTS, MIN_STUDENTS = 24, 5
 
 

@@ -1,11 +1,15 @@
 """`edm`: energy-based distribution matching, with one policy for all students.
 
     minimise  -E log pi(a | s)  +  occupancy * (L + L^2)
-    L = E_demonstrated E(s) - E_model E(s)                 the occupancy loss; eq. 3 of Islam et al. (2024)
+    L = E_demonstrated E(s) - E_model E(s)                 the occupancy loss
 
-The model's states are sampled by stochastic gradient Langevin dynamics (SGLD), and L^2 keeps the energies
-bounded. The paper's logits f(s)[a] are written as log pi(a | s) - E(s), with a network output for E, so
-E(s) = -logsumexp f(s) still holds.
+Islam et al. (2024) minimise the KL divergence between occupancy measures (eq. 1), split it into a state term
+and an action term (eq. 2), and replace the state term by L (eq. 3). The model's states are sampled by
+stochastic gradient Langevin dynamics (SGLD). Two things differ from the paper:
+
+- L^2 is added. L alone can fall without limit, and the square bounds the gap between the two mean energies.
+- The logits f(s)[a] are written as log pi(a | s) - E(s), with a network output for E, so
+  E(s) = -logsumexp f(s) still holds.
 
 Jarrett, Bica and van der Schaar (2020), "Strictly Batch Imitation Learning by Energy-based Distribution
 Matching".
@@ -55,7 +59,11 @@ def fit(choices: Choices, settings: Settings) -> LevelFit:
 
 
 class LangevinSampler:
-    """Samples states in proportion to exp(-E(s)), from persistent chains. Each chain follows one cluster."""
+    """Finds states of low energy, by SGLD on persistent chains. Each chain follows one cluster's energy.
+
+    Sampling exp(-E) would need noise of sqrt(2 * step size). As in JEM (Grathwohl et al., 2020), the noise is
+    set apart from the step size and is much smaller, so the chains tend towards exp(-200 E).
+    """
 
     def __init__(self, network: MlpEnsemble, prior: Tensor) -> None:
         self.network, self.calls = network, 0

@@ -66,7 +66,8 @@ def _relevant_columns(regression: ArdRegression) -> tuple[Tensor, Tensor]:
     relevance = torch.zeros(states.shape[1])
     for side in regression.terms.T[:2]:
         relevance.index_add_(0, side, regression.relevance())
-    # A feature enters once. Ranks bend straight boundaries, so its z-score is used unless that is far worse.
+    # Each feature enters as its rank or its z-score. Ranking makes linear decision boundaries nonlinear, so
+    # the z-score is used if it is over half as relevant.
     ranks, z_scores = relevance[-2 * features :].chunk(2)
     use_z_score = z_scores > ranks / 2
     relevance[-2 * features :] = (ranks + z_scores).repeat(2) * torch.cat([~use_z_score, use_z_score])
@@ -125,9 +126,8 @@ def train_ensemble(
     held_inputs = network.inputs(choices.states)[held_rows.clamp(max=len(choices) - 1)]
 
     def out_of_fold(model: MlpEnsemble) -> Tensor:
-        logits = torch.zeros(
-            len(choices) + 1, model.clusters, model.actions
-        )  # the last row takes the padding
+        # The extra last row takes the padding.
+        logits = torch.zeros(len(choices) + 1, model.clusters, model.actions)
         logits[held_rows] = torch.cat([model(part)[0] for part in held_inputs.split(CHUNK_ROWS, 1)], dim=1)
         return logits[:-1].permute(1, 2, 0).contiguous()
 

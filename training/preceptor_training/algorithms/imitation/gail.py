@@ -4,7 +4,11 @@
     reward  = -log(1 - D(s, a)) - entropy * log pi(a | s)
 
 The discriminator D learns to tell demonstrated actions from the policy's, while the policy maximises the
-reward. `adversarial` has the two updates.
+reward. `adversarial` has the two updates. They differ in two ways from eq. 7 and 8 of Islam et al. (2024):
+
+- There D is the probability that a pair is the policy's. Ours is 1 - D, so our reward is minus their cost.
+- The policy takes AdamW steps on the one-step reward, in place of a KL-constrained natural gradient step on
+  its sum over a roll-out.
 
 Ho and Ermon (2016), "Generative Adversarial Imitation Learning".
 """

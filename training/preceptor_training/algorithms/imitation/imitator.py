@@ -1,4 +1,4 @@
-"""What the imitation learners share around their own fit: settings, the loop over tutors, and the module."""
+"""The settings, the loop over tutors, and the policy module that the imitation learners share."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -84,7 +84,7 @@ class ImitationModule(PolicyModule):
     ) -> None:
         super().__init__()
         self.levels, self.models, self.actions = list(models), nn.ModuleList(models.values()), actions
-        # A policy's draws say nothing of the student, even where a policy is imitated.
+        # A policy's random actions are not evidence about the student, even where a policy is imitated.
         self.chooser_codes = torch.tensor([0.0 if who == POLICY else float(who + 1) for who in choosers])
 
     @classmethod
@@ -102,7 +102,7 @@ class ImitationModule(PolicyModule):
     def chooser_code(self, level: Tensor, allowed: Tensor) -> Tensor:
         """Return 1 + the chooser whose choice here would be evidence about the student, or 0 if none.
 
-        Who chose is known only at the next decision, so the code waits in memory for `is_evidence`.
+        Who chose is known only at the next decision, so the code is kept in memory until `is_evidence` runs.
         """
         return is_free(allowed) * self.chooser_codes[level][:, None]
 

@@ -7,7 +7,8 @@ with Deep Bisimulation Metrics". It adds deep bisimulation (Zhang et al., 2021) 
 1. `redistribution`, which is our own, turns each return into a reward for every decision.
 2. `world_model` trains the `networks` (VAEs, RSSM and reward model) on the weighted sum of the `losses`
    L_VAE, L_P, L_R and L_bisim, with batches from the `corpus`.
-3. `actor_critic` maximises the imagined return less a KL penalty, in place of the paper's L_V and L_pi.
+3. `actor_critic` trains the critic on the paper's L_V. Its actor maximises the imagined return less a KL
+   penalty, in place of the paper's L_pi.
 
 `recurrent_policy` is what a bundle holds. docs/methods/reinforcement.md lists every departure from the paper.
 """

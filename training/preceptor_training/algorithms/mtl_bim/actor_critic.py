@@ -3,11 +3,12 @@
     critic  L_V = (V(s) - imagined return from s)^2
     actor   pi(a | s) = reference(a | s) * exp(Q(s, a) / temperature) / Z(s)
             Q(s, a) = R(s, a) - pessimism * std(s, a) + F(s, a)
-            L_pi = (F(s, a) - foresight * V(s'))^2, with both terms centred over the allowed actions
+            L_F = (F(s, a) - foresight * V(s'))^2, with both terms centred over the allowed actions
 
-The critic is the paper's. The paper's actor ascends imagined values, L_pi = -E[sum of V(s_t)], as Dreamer's
-does, and so exploits the model's errors. Ours does KL-regularised policy iteration instead: it maximises
-E_pi[Q] - temperature * KL(pi, reference) in closed form, and learns only the future value F.
+L_V is the paper's, without its factor of 1/2. Returns are undiscounted over problems, and discounted by
+STEP_DISCOUNT over steps. The paper's actor loss, L_pi = -E[sum of V(s_t)], is not implemented: it ascends
+imagined values, and so exploits the model's errors. Our actor does KL-regularised policy iteration instead.
+It maximises E_pi[Q] - temperature * KL(pi, reference) in closed form, and learns only the future value F.
 """
 
 from collections.abc import Callable

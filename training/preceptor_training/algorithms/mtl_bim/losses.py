@@ -26,7 +26,7 @@ def transition_loss(prior: Gaussian, next_latent: Tensor) -> Tensor:
 
 
 def masked_mse(errors: Tensor, known: Tensor) -> Tensor:
-    """Return the mean square of the known errors. Of the reward model's errors, this is L_R."""
+    """Return the mean square of the known errors. On rewards it is the paper's L_R, without the 1/2."""
     return (errors.square() * known).sum() / known.sum().clamp(min=1)
 
 

@@ -2,8 +2,9 @@
 
     loss = L_R + 0.2 L_VAE + 0.2 L_P + bisimulation * L_bisim + 0.1 L_std + L_reference
 
-`losses` defines the paper's four. The last two are our own: they fit the reward's posterior standard
-deviation and the reference policy, which the actor needs in imagined states.
+`losses` defines the first four, which are the paper's; it gives no weights for them. The last two are our
+own. They fit the reward's posterior standard deviation and the reference policy, which the actor needs in
+imagined states.
 """
 
 from copy import deepcopy
@@ -24,9 +25,9 @@ VALIDATE_EVERY = 25  # updates
 MOST_HELD_OUT = 200  # episodes of a domain
 BISIMULATION_PAIRS = 96
 PRETEST_DROPOUT = 0.2  # the share of episodes that hide it, so that the model can be served without it
-# Reconstruction spends latents on irrelevant features, so it must not outweigh the reward. Manifests hold
-# these keys: "doubt" is L_std, and "anchor" is L_reference.
-LOSS_WEIGHTS = {"reward": 1, "doubt": 0.1, "anchor": 1, "vae": 0.2, "transition": 0.2}
+# Reconstruction spends latents on irrelevant features, so it must not outweigh the reward.
+LOSS_WEIGHTS = {"reward": 1, "std": 0.1, "reference": 1, "vae": 0.2, "transition": 0.2}
+MANIFEST_KEYS = {"std": "doubt", "reference": "anchor"}  # the released names of these two losses
 
 
 class WorldModel(nn.Module):
@@ -37,7 +38,8 @@ class WorldModel(nn.Module):
         self.corpus, self.settings = corpus, settings
         experiences = (domain.experience for domain in corpus.domains)
         self.vaes = [VAE(e.features[subsample(e.free_rows[e.top_level])], settings) for e in experiences]
-        self.registered = nn.ModuleList(self.vaes)  # the plain list keeps the type of its items
+        # Torch finds the VAEs' parameters through this. `vaes` is a plain list, so that its items are typed.
+        self.vae_modules = nn.ModuleList(self.vaes)
         self.rssm = RSSM(len(corpus.actions), len(corpus.domains), settings)
         self.reward_model = RewardModel(self.rssm.state_size, len(corpus.actions), settings.width)
 
@@ -66,8 +68,8 @@ class WorldModel(nn.Module):
         batch, (reward, std, log_reference) = self.corpus.rows.take(rows), self.reward_model(state)
         parts = {
             "reward": losses.masked_mse(reward - batch.reward, batch.reward_known),
-            "doubt": losses.masked_mse(std - batch.reward_std, batch.reward_known),
-            "anchor": -(batch.reference * log_reference).sum(dim=1).mean(),
+            "std": losses.masked_mse(std - batch.reward_std, batch.reward_known),
+            "reference": -(batch.reference * log_reference).sum(dim=1).mean(),
             "vae": vae_loss,
         }
         if self.settings.world_model:
@@ -88,7 +90,11 @@ class WorldModel(nn.Module):
         return latents
 
     def _bisimulation_loss(self, state: ModelState, rewards: Tensor) -> Tensor:
-        """Return L_bisim on random pairs across domains, counting those that share a level and an action."""
+        """Return L_bisim on random pairs of states that share a level and an allowed action.
+
+        The paper pairs a state of one domain with a state of the other. Here both may be of the same domain,
+        so the loss also applies to a single tutor.
+        """
         pairs, actions = torch.randint(len(rewards), (2, BISIMULATION_PAIRS)), rewards.shape[1]
         both_allow = state.allowed[pairs].all(dim=0) & (state.level[pairs].diff(dim=0) == 0).T
         with torch.no_grad():
@@ -131,4 +137,4 @@ def fit_world_model(corpus: Corpus, settings: Settings) -> tuple[WorldModel, dic
                 best_total, best_losses = total, validation | {"update": update}
                 best_state = deepcopy(model.state_dict())
     model.load_state_dict(best_state)
-    return model.eval(), best_losses
+    return model.eval(), {MANIFEST_KEYS.get(name, name): loss for name, loss in best_losses.items()}

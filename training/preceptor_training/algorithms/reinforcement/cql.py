@@ -2,8 +2,8 @@
 
     loss = dqn's loss + conservatism * (logsumexp Q(s, .) - Q(s, a))
 
-The penalty lowers the values of actions that the log seldom took. `conservatism` is the paper's alpha, and
-`QLearner.update` computes the loss.
+The penalty lowers the values of actions that the log seldom took. `conservatism` is alpha in eq. 10 of the
+EM-EDM paper (Islam et al., 2024), and `QLearner.update` computes the loss.
 """
 
 from pydantic import Field

@@ -3,8 +3,9 @@
     TD loss     = huber(Q(s, a) - r - discount * Q_target(s', argmax Q(s', .)))    (van Hasselt et al., 2016)
     CQL penalty = logsumexp Q(s, .) - Q(s, a)                                      (Kumar et al., 2020)
 
-Our own are the state (principal components), the baseline that is taken from the return, the two levels of
-decision, and early stopping on held-out students.
+Their sum is eq. 10 of the EM-EDM paper (Islam et al., 2024), with a Huber loss and a double Q target in place
+of its squared Bellman error, and `GreedyPolicy` is its eq. 11. We add principal components as the state, a
+baseline subtracted from the return, two levels of decision, and early stopping on held-out students.
 """
 
 from collections.abc import Sequence
@@ -76,9 +77,8 @@ class GreedyPolicy(PolicyModule):
         level: Tensor,
         allowed: Tensor,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        values = torch.where(
-            allowed, self.network(states(self.scaler(features), self.axes, level)), MASKED_LOGIT
-        )
+        values = self.network(states(self.scaler(features), self.axes, level))
+        values = torch.where(allowed, values, MASKED_LOGIT)
         best = values == values.amax(dim=1, keepdim=True)
         return self.best_logit[level, None] * best, memory, torch.ones_like(memory)
 

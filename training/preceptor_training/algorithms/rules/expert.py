@@ -1,6 +1,7 @@
 """`expert`: worked examples first, then faded ones, then problem solving, by a count of problems.
 
-Within a faded example it tells and elicits by turns. If its action is closed, it takes the nearest open one.
+Within a faded example it alternates tell and elicit. If its action is not allowed, it takes the nearest
+allowed one.
 """
 
 from collections.abc import Sequence

@@ -2,8 +2,9 @@
 
     maximise  sum_i log sum_j nu_j prod_t pi_j(a_it | s_it)
 
-Here i is an episode, j a cluster, and nu the prior over clusters. The paper's Algorithm 1 is `em.run_em`,
-with `em.e_step` and `em.m_step`. Around it:
+Here i is an episode, j a cluster, and nu the prior over clusters. This is the mixture's log likelihood, in
+place of the paper's eq. 4, which sums log responsibilities. The paper's Algorithm 1 is `em.run_em`, with
+`em.e_step` and `em.m_step`. Around it:
 
 - `model_selection` chooses K and initialises EM, using the fast mixtures of `linear_mixture`.
 - `filtering` serves the mixture, weighting the policies by the student's earlier choices alone.
@@ -41,8 +42,8 @@ NEGLIGIBLE_SWITCHING = 1e-4
 class Settings(edm.Settings):
     clusters: int | None = Field(None, ge=1, le=20, description="K; by default held-out students choose it")
     max_clusters: int = Field(8, ge=1, le=20, description="The largest K to try")
-    sticky: bool | None = Field(None, description="Whether strategies switch; by default as for K")
-    habit: bool = Field(True, description="Mix in a BC that sees past choices, where that predicts better")
+    sticky: bool | None = Field(None, description="Whether strategies switch; by default cross-validated")
+    habit: bool = Field(True, description="Mix in behaviour cloning with history, where it helps")
 
 
 def train(datasets: Sequence[Dataset], settings: Settings, seed: int) -> Trained:
@@ -56,28 +57,28 @@ def _learn(demos: Demonstrations, settings: Settings, seed: int) -> Imitation:
     results: dict[str, Any] = {"clusters": 1, "prior": [1.0], "switching": 0.0, "gate": False}
     results |= {"search": [], "habit": {}}
 
-    # A policy's draws say nothing of a student, so a level that imitates a policy keeps its single model.
-    drawn = [fit for fit in fits if demos.choosers[fit.choices.level] == POLICY]
-    pooled = [fit for fit in fits if demos.choosers[fit.choices.level] != POLICY]
-    levels = [fit.choices for fit in pooled]
+    # A policy's random actions do not reveal a student's strategy, so its levels are not clustered.
+    unclustered = [fit for fit in fits if demos.choosers[fit.choices.level] == POLICY]
+    single_fits = [fit for fit in fits if demos.choosers[fit.choices.level] != POLICY]
+    levels = [fit.choices for fit in single_fits]
     cluster_counts = _cluster_counts(demos, levels, settings)
-    if not pooled:
-        summary = ["Strategies: 1 (a policy's draws say nothing of a student)"]
+    if not single_fits:
+        summary = ["Strategies: 1 (a policy made every choice, so the log shows no student's strategy)"]
         return Imitation(module, mean_log_loss(fits), results, summary)
 
-    predicted = pooled_predicted = held_out_likelihood(pooled)[0].numpy()
+    predicted = single_predicted = held_out_likelihood(single_fits)[0].numpy()
     if cluster_counts:
         folds = demos.dataset.folds(FOLDS, seed)
         start, results["search"] = select_mixture(
-            pooled, folds, cluster_counts, settings.sticky, seed, allow_one=settings.clusters is None
+            single_fits, folds, cluster_counts, settings.sticky, seed, allow_one=settings.clusters is None
         )
         if start.clusters > 1:
             mixture_fits, posterior, predicted = run_em(levels, start, settings)
             gate = fit_gate(demos.dataset, levels, posterior, folds)
             mixture = {"prior": posterior.prior[0].tolist(), "switching": float(posterior.switching[0])}
-            module = MixtureModule.of(demos, drawn + mixture_fits, gate=gate, **mixture)
+            module = MixtureModule.of(demos, unclustered + mixture_fits, gate=gate, **mixture)
             results |= mixture | {"clusters": start.clusters, "gate": gate is not None}
-    gain = float(predicted.sum() - pooled_predicted.sum())
+    gain = float(predicted.sum() - single_predicted.sum())
     if settings.habit:
         module, results["habit"], habit_gain = add_habit(module, demos, predicted, settings, seed)
         gain += habit_gain
@@ -114,6 +115,7 @@ def describe(results: dict[str, Any]) -> list[str]:
             f"A student's first state {'hints' if results['gate'] else 'does not hint'} at their strategy",
         ]
     return lines + [
-        f"At {level} level, {share:.0%} of a prediction comes from a BC that sees past choices"
+        f"At {level} level, predictions give {share:.0%} of their weight to habit: a single policy that "
+        "also sees how often the student chose each action before"
         for level, share in results["habit"].items()
     ]

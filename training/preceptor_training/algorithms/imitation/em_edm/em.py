@@ -1,9 +1,15 @@
 """Algorithm 1 of the EM-EDM paper: expectation maximisation over a mixture of EDM policies.
 
     E-step (eq. 5):  u_ij  proportional to  nu_j prod_t pi_j(a_it | s_it)
-    M-step:          nu_j = sum_i u_ij / N,  and theta_j is learnt by EDM with episode i weighted by u_ij
+    M-step:          nu_j = (sum_i u_ij + 1/2) / (N + K/2)
+                     theta_j is learnt by EDM, with episode i weighted by u_ij
 
-The E-step uses out-of-fold likelihoods, since a network would memorise its first assignment of students.
+Four things differ from the paper:
+
+- nu_j enters u_ij once for an episode. Eq. 5 as printed multiplies it in at every step.
+- The E-step uses out-of-fold likelihoods, since a network would memorise its first assignment of students.
+- The pseudo-count of 1/2 keeps a cluster's prior above zero.
+- `ForwardBackward.infer` computes the update of nu, so it runs within `e_step`, and `m_step` updates theta.
 """
 
 from dataclasses import replace
@@ -19,7 +25,7 @@ from preceptor_training.algorithms.imitation.em_edm.forward_backward import Clus
 from preceptor_training.algorithms.imitation.em_edm.linear_mixture import (
     MixtureCandidate,
     stratified_folds,
-    weighted,
+    with_responsibilities,
 )
 from preceptor_training.algorithms.imitation.ensemble import LevelFit, held_out_likelihood
 from preceptor_training.progress import say
@@ -42,7 +48,7 @@ def run_em(levels: list[Choices], start: MixtureCandidate, settings: edm.Setting
     largest_first = np.argsort(-start.prior, kind="stable")
     prior, switching = start.prior[None, largest_first], np.array([start.switching])
     posterior = e_step(chain, start.log_likelihood[largest_first], prior, switching)
-    levels = [_stratified(choices) for choices in weighted(levels, posterior)]
+    levels = [_stratified(choices) for choices in with_responsibilities(levels, posterior)]
 
     iterations: list[EmResult] = []
     for iteration in range(1, MAX_ITERATIONS + 1):
@@ -67,7 +73,7 @@ def e_step(
 ) -> ClusterPosterior:
     """Compute the responsibilities u from log pi_j(a | s), given as [clusters, rows].
 
-    The M-step's update of nu costs almost nothing, so it is iterated here, with the policies held fixed.
+    The M-step's update of nu costs almost nothing, so it is iterated here with the policies held fixed.
     """
     for _ in range(PRIOR_UPDATES):
         posterior = chain.infer(log_likelihood[None], prior, switching)
@@ -77,7 +83,7 @@ def e_step(
 
 def m_step(levels: list[Choices], posterior: ClusterPosterior, settings: edm.Settings) -> list[LevelFit]:
     """Learn every cluster's policy by EDM, from fresh weights, with choices weighted by responsibility."""
-    return [edm.fit(choices, settings) for choices in weighted(levels, posterior)]
+    return [edm.fit(choices, settings) for choices in with_responsibilities(levels, posterior)]
 
 
 def _stratified(choices: Choices) -> Choices:

@@ -13,6 +13,8 @@ from torch import Tensor
 from preceptor.core.grouping import positions
 from preceptor_training.algorithms.imitation.choices import Choices
 
+PSEUDO_COUNT = 0.5  # added to each cluster's count, so that its prior never reaches zero
+
 
 class ClusterPosterior(NamedTuple):
     """The result of inference for a stack of models, with Baum-Welch updates of their parameters."""
@@ -31,7 +33,7 @@ class ForwardBackward:
         """`order` sorts each episode's rows in time. With no `block` length, an episode is one block."""
         by_time = order.argsort()
         step = positions(episode[by_time])[by_time.argsort()] // (block or len(episode))
-        # With the longest episodes first, those that reach a step are the first of those in the step before.
+        # Episodes are sorted longest first, so those at each time step are a prefix of the previous step's.
         place = np.argsort(np.argsort(-np.bincount(episode), kind="stable"))[episode]
         _, first, blocks = np.unique(step * episodes + place, return_index=True, return_inverse=True)
         self.block, self.episode, self.episodes = torch.from_numpy(blocks), episode[first], episodes
@@ -52,7 +54,10 @@ class ForwardBackward:
         switching: np.ndarray,
         train: np.ndarray | None = None,
     ) -> ClusterPosterior:
-        """`log_likelihood` is [models, clusters, rows]. Only `train` [models, episodes] updates the prior."""
+        """Return the responsibilities, and the updated prior and switching probability.
+
+        `log_likelihood` is [models, clusters, rows]. The updates use the mask `train` [models, episodes].
+        """
         summed = torch.zeros(*log_likelihood.shape[:2], len(self.episode))
         peak = summed.index_add_(2, self.block, log_likelihood).amax(dim=1, keepdim=True)
         emission = (summed - peak).double().exp().numpy()
@@ -75,12 +80,13 @@ class ForwardBackward:
         weight = np.ones(normaliser.shape) if train is None else train[:, None, self.episode]
         opening, later = np.split(backward * weight, [self.sizes[0]], axis=2)
         redraws, transitions = (redraw * later).sum(axis=2), weight[:, 0, self.sizes[0] :].sum(axis=1)
-        draws = prior * opening.sum(axis=2) + redraws + 0.5  # smoothed, so that no cluster dies
+        # The M-step for the prior nu. Without switching, these expected counts are sum_i u_ij.
+        prior_counts = prior * opening.sum(axis=2) + redraws + PSEUDO_COUNT
         by_block = np.log(normaliser[:, 0]) + peak[:, 0].numpy()
         return ClusterPosterior(
             torch.from_numpy(forward * backward).float().index_select(2, self.block),
             np.array([np.bincount(self.episode, model, self.episodes) for model in by_block]),
             by_block,
-            draws / draws.sum(axis=1, keepdims=True),
+            prior_counts / prior_counts.sum(axis=1, keepdims=True),
             np.clip(redraws.sum(axis=1) / np.maximum(transitions, 1), 1e-6 * (switching > 0), 0.5),
         )

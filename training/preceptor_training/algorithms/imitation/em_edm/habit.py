@@ -34,18 +34,18 @@ def add_habit(
 
     `predicted` is the mixture's out-of-fold log probability of each choice that no policy drew.
     """
-    say("Checking whether past choices say more")
+    say("Checking whether a student's earlier choices improve the predictions")
     torch.default_generator.manual_seed(seed)  # so that this is the model that `bc` with history would be
     levels = gather_choices(demos, seed, bc.history_features(demos))
     levels = [choices for choices in levels if demos.choosers[choices.level] != POLICY]
     short = len(predicted) <= SHORT_EPISODE * len(demos.dataset.episodes)
     shares: dict[str, float] = {}
     fits, total = [], 0.0
-    for choices, rival in zip(
+    for choices, mixture_predicted in zip(
         levels, np.split(predicted, np.cumsum([len(one) for one in levels])[:-1]), strict=True
     ):
         fit = bc.fit(choices, settings)
-        share, gain = _choose_share(fit, rival, short)
+        share, gain = _choose_share(fit, mixture_predicted, short)
         if share:
             fits.append(fit)
             shares[LEVELS[choices.level]], total = share, total + gain
@@ -60,8 +60,8 @@ def _choose_share(habit: LevelFit, mixture: np.ndarray, short: bool) -> tuple[fl
         for share in SHARES
     }
     if short:
-        # Few choices flatter the mixture, whose clusters were fitted to them. So habit gets at least half,
-        # and the largest share that is not clearly worse than the best.
+        # With few choices, the mixture's score is optimistic, since its clusters were fitted to them. So
+        # habit gets the largest share, of at least half, that is not clearly worse than the best.
         best = max((gains[share] for share in SHARES[1:]), key=np.sum)
         share = max(share for share in SHARES[1:] if not is_clear_gain(best - gains[share]))
     else:

@@ -25,7 +25,8 @@ TERMS, FACTORS_ALWAYS_KEPT = 32, 8
 STRATA = 6
 STARTS, TRIAL_ITERATIONS, MAX_ITERATIONS = 3, 4, 40
 BLOCKS_PER_EPISODE, MAX_UNIT_LENGTH = 64, 24
-# This is below the softmax's greatest curvature, 1/2, for speed, and above half of it, so steps converge.
+# Newton steps use this fixed curvature. The softmax's is at most 1/2; any value over half of that converges,
+# and a smaller one takes longer steps.
 CURVATURE = 0.3
 
 
@@ -42,7 +43,7 @@ class MixtureCandidate(NamedTuple):
         """Fit each level's full regression to these clusters."""
         chain = ForwardBackward.of(levels, 1 if self.switching else None)
         posterior = chain.infer(self.log_likelihood[None], self.prior[None], np.array([self.switching]))
-        return [ard.fit_regression(choices) for choices in weighted(levels, posterior)]
+        return [ard.fit_regression(choices) for choices in with_responsibilities(levels, posterior)]
 
 
 class LinearMixture:
@@ -61,7 +62,7 @@ class LinearMixture:
             for choices, logits, unit in zip(levels, shared, self.units.block.split(self.sizes), strict=True)
         ]
         slopes = torch.cat([level.slopes for level in self.levels], dim=1).numpy()
-        if not sticky:  # a small cluster can only be confirmed if its students are in different folds
+        if not sticky:  # cross-validation can detect a small cluster only if it spans several folds
             student, folds = np.empty_like(folds), folds.copy()
             for choices in levels:
                 student[choices.episode] = choices.student
@@ -161,7 +162,10 @@ class RandomSlopes:
 def _varying_terms(
     choices: Choices, residuals: Tensor, curvature: Tensor, by_episode: list[Tensor], by_unit: list[Tensor]
 ) -> tuple[Tensor, Tensor]:
-    """Return the terms' design matrix and rough variances, by ARD as if all units met the same states."""
+    """Select by ARD the terms whose slopes vary most between units. Return their design and variances.
+
+    For speed, every unit is taken to have the same Gram matrix, so the variances are approximate.
+    """
     groups, states = [(rows, residuals[rows]) for rows in by_episode if len(rows)], choices.states
     terms = ard.main_terms(choices, groups)
     # Within an episode, a slope on an input that never changes, such as the pretest, is only the intercept.
@@ -171,7 +175,8 @@ def _varying_terms(
     terms = ard.with_feature_products(choices, terms, groups)
     design, units = ard.design_matrix(choices, terms), [rows for rows in by_unit if len(rows)]
     scores = [residuals[rows].T @ design[rows] * (len(design) / len(rows)) ** 0.5 for rows in units]
-    compressed = torch.linalg.qr(torch.cat(scores).double(), mode="r").R.T  # it has the same sums of squares
+    # ARD needs only the scores' cross-products S'S, so the much smaller R of S = QR can stand in for S.
+    compressed = torch.linalg.qr(torch.cat(scores).double(), mode="r").R.T
     gram, prior = ((design.T * curvature) @ design).double(), ard.ArdPrior(terms[:, 2])
     prior.update(gram, compressed, len(units) * (residuals.shape[1] - 1), rounds=15)
     always = (terms[:, 2] <= ard.FACTOR) & (torch.arange(len(terms)) <= FACTORS_ALWAYS_KEPT)
@@ -179,7 +184,7 @@ def _varying_terms(
     return design[:, kept], (len(units) * prior.variances[kept]).float().clamp(0.01, 4)
 
 
-def weighted(levels: list[Choices], posterior: ClusterPosterior) -> list[Choices]:
+def with_responsibilities(levels: list[Choices], posterior: ClusterPosterior) -> list[Choices]:
     """Give each level's choices their responsibilities under the posterior."""
     parts = posterior.responsibilities[0].split([len(choices) for choices in levels], dim=1)
     return [replace(choices, responsibilities=part) for choices, part in zip(levels, parts, strict=True)]

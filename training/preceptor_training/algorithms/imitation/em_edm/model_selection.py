@@ -23,28 +23,28 @@ SUBSAMPLE_CHOICES, SUBSAMPLE_EPISODES = 40_000, 100
 
 
 def select_mixture(
-    pooled: list[LevelFit],
+    single_fits: list[LevelFit],
     folds: np.ndarray,
-    sizes: list[int],
+    cluster_counts: list[int],
     sticky: bool | None,
     seed: int,
     allow_one: bool,
 ) -> tuple[MixtureCandidate, list[dict[str, Any]]]:
     """Return the chosen candidate, and each candidate's score for the manifest.
 
-    `pooled` holds each level's single policy, `folds` each episode's fold, and `sizes` the K to try.
+    `single_fits` holds each level's policy for K = 1, and `folds` each episode's fold.
     """
-    kept = _subsample(pooled, len(folds), seed)
-    sample = pooled
+    kept = _subsample(single_fits, len(folds), seed)
+    sample = single_fits
     if not kept.all():
         say(f"Searching among {kept.sum():,} of the {len(kept):,} episodes")
-        sample = [_restricted(fit, kept) for fit in pooled]
-    candidates = _search(sample, folds[kept], sizes, sticky)
-    chosen = _simplest_of_the_best(candidates if allow_one else candidates[1:])
+        sample = [_restricted(fit, kept) for fit in single_fits]
+    candidates = _search(sample, folds[kept], cluster_counts, sticky)
+    chosen = _one_standard_error_rule(candidates if allow_one else candidates[1:])
 
     if chosen.clusters > 1 and not kept.all():  # EM needs a likelihood for every choice of the class
         regressions, parts = chosen.regressions([fit.choices for fit in sample]), []
-        for (choices, _, _), regression in zip(pooled, regressions, strict=True):
+        for (choices, _, _), regression in zip(single_fits, regressions, strict=True):
             logits = regression.weights.mean(dim=0) @ design_matrix(choices, regression.terms).T
             parts.append(choices.log_likelihood(logits))
         chosen = chosen._replace(log_likelihood=torch.cat(parts, dim=1))
@@ -61,38 +61,39 @@ def select_mixture(
 
 
 def _search(
-    pooled: list[LevelFit], folds: np.ndarray, sizes: list[int], sticky: bool | None
+    single_fits: list[LevelFit], folds: np.ndarray, cluster_counts: list[int], sticky: bool | None
 ) -> list[MixtureCandidate]:
-    """Try K = 1, then each of `sizes` for as long as more help: first without switching, then with it."""
-    levels, likelihood = [fit.choices for fit in pooled], held_out_likelihood(pooled)
+    """Try K = 1, then larger K while the score improves: first without switching, then with it."""
+    levels, likelihood = [fit.choices for fit in single_fits], held_out_likelihood(single_fits)
     episode = np.concatenate([choices.episode for choices in levels])
     one = MixtureCandidate(
         1, 0, np.bincount(episode, likelihood[0].numpy(), len(folds)), np.ones(1), likelihood
     )
     candidates = [one]
     kinds = [False, True] if len(episode) >= MIN_CHOICES_TO_SWITCH * len(folds) else [False]
-    say("Searching for what all strategies share")
-    lasting = _choose_shared_policy(pooled, folds, min(sizes[-1], ALWAYS_TRY_UP_TO))
+    say("Fitting the policy that all strategies share")
+    non_switching = _choose_shared_policy(single_fits, folds, min(cluster_counts[-1], ALWAYS_TRY_UP_TO))
     for switches in kinds if sticky is None else [sticky]:
         say(f"Searching for strategies that {'switch' if switches else 'last the episode'}")
-        mixture, tried = LinearMixture(levels, lasting.shared, folds, True) if switches else lasting, [one]
-        for clusters in sizes:
+        mixture = LinearMixture(levels, non_switching.shared, folds, True) if switches else non_switching
+        tried = [one]
+        for clusters in cluster_counts:
             tried.append(mixture.fit(clusters))
             if clusters >= max(
-                ALWAYS_TRY_UP_TO, _simplest_of_the_best(tried).clusters + (1 if switches else 2)
+                ALWAYS_TRY_UP_TO, _one_standard_error_rule(tried).clusters + (1 if switches else 2)
             ):
                 break
         candidates += tried[1:]
     return candidates
 
 
-def _choose_shared_policy(pooled: list[LevelFit], folds: np.ndarray, clusters: int) -> LinearMixture:
-    """Let clusters deviate from the pooled policy or from the mean of rough clusters, whichever scores best.
+def _choose_shared_policy(single_fits: list[LevelFit], folds: np.ndarray, clusters: int) -> LinearMixture:
+    """Return the mixture with the better shared logits: the single policy's, or a preliminary mixture's mean.
 
-    Where features count a student's earlier choices, the pooled policy has half learnt the strategies, and
-    its residuals hide them.
+    Where features count a student's earlier choices, the single policy already explains part of the
+    difference between strategies, so its residuals would not show them.
     """
-    levels = [fit.choices for fit in pooled]
+    levels = [fit.choices for fit in single_fits]
     marginals = [
         (one.chosen.mean(dim=1, keepdim=True) + 0.01).log().expand(1, -1, len(one)) for one in levels
     ]
@@ -103,12 +104,13 @@ def _choose_shared_policy(pooled: list[LevelFit], folds: np.ndarray, clusters: i
         for regression in LinearMixture(levels, marginals, folds, False).fit(clusters).regressions(levels)
     ]
     options = [
-        LinearMixture(levels, shared, folds, False) for shared in ([fit.out_of_fold for fit in pooled], means)
+        LinearMixture(levels, shared, folds, False)
+        for shared in ([fit.out_of_fold for fit in single_fits], means)
     ]
     return max(options, key=lambda mixture: mixture.fit(clusters).held_out.sum())
 
 
-def _simplest_of_the_best(candidates: list[MixtureCandidate]) -> MixtureCandidate:
+def _one_standard_error_rule(candidates: list[MixtureCandidate]) -> MixtureCandidate:
     """Return the first candidate on which the best makes no clear gain. They come simplest first."""
     best = max(candidates, key=lambda candidate: candidate.held_out.sum()).held_out
     margin = MIN_SHARE * (best - candidates[0].held_out).sum()
@@ -124,10 +126,10 @@ def _standard_error(by_episode: np.ndarray) -> float:
     return float(by_episode.std() * len(by_episode) ** 0.5)
 
 
-def _subsample(pooled: list[LevelFit], episodes: int, seed: int) -> np.ndarray:
+def _subsample(single_fits: list[LevelFit], episodes: int, seed: int) -> np.ndarray:
     """Return a mask of random episodes, with enough choices in all and enough episodes at each level."""
     order = np.random.default_rng(seed).permutation(episodes)
-    counts = np.array([np.bincount(fit.choices.episode, minlength=episodes)[order] for fit in pooled])
+    counts = np.array([np.bincount(fit.choices.episode, minlength=episodes)[order] for fit in single_fits])
     needed = [np.searchsorted(present.cumsum(), SUBSAMPLE_EPISODES) for present in counts > 0]
     return order.argsort() <= max(np.searchsorted(counts.sum(axis=0).cumsum(), SUBSAMPLE_CHOICES), *needed)
 

@@ -36,7 +36,11 @@ class RewardTargets(NamedTuple):
 
 
 class AdvantageRegression:
-    """The effect of one level's actions on one outcome: that on its progress plus that on its remainder."""
+    """Estimates the effect of one level's actions on one outcome, as the sum of two regressions.
+
+    The outcome's residual is split into `progress`, a generalised advantage estimate with little noise, and
+    the `remainder`. Each is regressed on the basis functions.
+    """
 
     def __init__(self, basis: AdvantageBasis, outcome: OutcomeResiduals, rng: np.random.Generator) -> None:
         self.basis, self.rng, self.noise_scale = basis, rng, outcome.noise_scale[basis.rows, None]

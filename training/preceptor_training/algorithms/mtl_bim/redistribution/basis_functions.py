@@ -1,4 +1,4 @@
-"""The basis functions phi of the advantage model, A(s, a) = phi(s) . w_a, in groups that are shrunk apart."""
+"""The basis functions phi of the advantage model, A(s, a) = phi(s) . w_a, in groups with separate priors."""
 
 import numpy as np
 import torch

@@ -43,7 +43,7 @@ def return_residuals(top: Covariates, split: bool) -> OutcomeResiduals:
 
 
 def dropout_residuals(top: Covariates, penalty: float) -> OutcomeResiduals:
-    """Return the residuals of the drop-out penalty. Fitted apart, it adds no noise to the return's fit."""
+    """Return the residuals of the drop-out penalty. Its own fit keeps its noise out of the return's."""
     outcome = -penalty * torch.tensor(top.experience.returns.dropped_out).float()
     rewards = torch.zeros(len(top.experience.episode))
     rewards[top.rows[top.last]] = outcome[top.episode[top.last]]
