@@ -104,7 +104,7 @@ class Postgres(Server):
 class PgBouncer(Server):
     """In transaction mode, with one server connection, which all its clients therefore share."""
 
-    stop_signal = signal.SIGQUIT
+    stop_signal = signal.SIGKILL  # its gentler signals wait for clients, or are ignored in a background job
     program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
 
     def __init__(self, postgres):
