@@ -3,13 +3,13 @@
 These names are the public API. Each is loaded when it is first used, so that `import preceptor` is instant.
 """
 
-import warnings
-
 import lazy_loader
+
+from preceptor.api import global_state as _global_state
 
 _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
 def __getattr__(name: str) -> object:
-    with warnings.catch_warnings():  # importing SciPy or statsmodels adds warning filters
+    with _global_state.preserved():
         return _load(name)

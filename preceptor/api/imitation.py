@@ -8,6 +8,7 @@ from typing import get_args
 
 import pandas as pd
 
+from preceptor.api import global_state
 from preceptor.api.policies import as_dataset, check_seed, load_policy
 from preceptor.core.bundle import Bundle
 from preceptor.core.errors import InvalidInput
@@ -61,6 +62,7 @@ class StrategyDescription(_Reported):
         return self.tables["students"]
 
 
+@global_state.preserved()
 def compare(
     data: Dataset | str | Path,
     methods: Sequence[str] | None = None,
@@ -107,6 +109,7 @@ def compare(
     return MethodComparison(comparison_report(runs), runs.scores, runs.notes)
 
 
+@global_state.preserved()
 def strategies(
     policy: Bundle | str | Path, data: Dataset | str | Path, *, seeds: int = 2
 ) -> StrategyDescription:

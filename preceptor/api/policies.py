@@ -1,9 +1,6 @@
 """Training policies, loading them, and reading their probabilities."""
 
-import random
-import warnings
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
@@ -11,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from preceptor.api import global_state
 from preceptor.core.bundle import Bundle
 from preceptor.core.errors import InvalidInput
 from preceptor.core.options import option
@@ -81,9 +79,7 @@ def train(
     datasets = [as_dataset(part) for part in (data if isinstance(data, list | tuple) else [data])]
     if not datasets:
         raise InvalidInput("there is no dataset to train on: the list is empty")
-    # On their first import, torch's exporter draws from `random`, and SciPy and SymPy add warning filters.
-    with warnings.catch_warnings(), ExitStack() as restore:
-        restore.callback(random.setstate, random.getstate())
+    with global_state.preserved():  # training imports torch and its exporter
         bundle, summary = bundling.train(algorithm, datasets, settings, int(seed))
     return TrainedPolicy(bundle.files, f"policy {bundle.version}", tuple(summary))
 

@@ -33,7 +33,7 @@ def global_state():
 
 before = global_state()
 preceptor.evaluate(lambda rows: "WE", without_probabilities)
-assert global_state() == before
+assert not (changed := [name for name, state in global_state().items() if state != before[name]]), changed
 
 graphs = []
 for callers_seed, seed in enumerate([1, 1, 2]):
