@@ -22,7 +22,17 @@ from preceptor.commands import (
 from preceptor.commands.spelling import as_flag
 from preceptor.core.options import spelling
 
-TRAIN_EXTRA = {"torch", "onnxscript", "sklearn", "scipy", "statsmodels", "matplotlib", "joblib"}
+TRAIN_EXTRA = {
+    "torch",
+    "onnxscript",
+    "sklearn",
+    "scipy",
+    "statsmodels",
+    "matplotlib",
+    "joblib",
+    "scikit_posthocs",
+    "threadpoolctl",
+}
 
 cli = typer.Typer(
     help="Decide what a tutoring system shows a student next, and learn a better policy from the log.",

@@ -156,6 +156,7 @@ def test_without_the_train_extra_it_serves_and_says_what_training_needs(environm
     for line in ("train bc logs --out policy", "compare logs", "analyze logs", "demo --students 20"):
         refusal = project.preceptor(line, succeeds=False)
         assert "pip install" in refusal and "[train]" in refusal and "Traceback" not in refusal, refusal
+    assert "Wrote random-" in project.preceptor("train random fractions.toml --out rule")
     remembering("fractions").write(project.folder / "policy")
     assert "600 rows" in project.preceptor("predict policy logs --out predicted.csv")
     project.serve_and_export()

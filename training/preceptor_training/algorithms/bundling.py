@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import ValidationError
-from threadpoolctl import threadpool_limits
 
 from preceptor.core.bundle import MANIFEST_FILE, Bundle, Manifest, TutorEntry, graph_file
 from preceptor.core.drift import Profile
@@ -53,6 +52,7 @@ def train(
 def fit(algorithm: str, datasets: Sequence[Dataset], settings: BaseSettings, seed: int) -> Trained:
     """Run a learning algorithm from a seed, and leave torch's generator and the thread pools as they were."""
     import torch
+    from threadpoolctl import threadpool_limits
 
     # The networks are small, so threads gain little. On a busy machine they spin, at great cost.
     # One thread also makes the result the same whatever the number of cores.
