@@ -14,8 +14,9 @@ install: .venv/installed
 demo: install
 	$(BIN)/preceptor demo
 
+# Many tests wait on servers and timeouts, so three workers keep two cores busy.
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .
