@@ -57,7 +57,7 @@ def _refusal(entry: Entry, state: EpisodeState) -> PreceptorError | None:
     if state.last.sequence >= most and (entry.by_token or entry.kind not in ("test", "end", "correction")):
         return TooLarge(f"the episode has reached this credential's limit of {most} events; start another")
     if entry.kind == "decision" and not state.policy.version:
-        return Conflict(f"tutor {entry.key.tutor} has no live policy; add one with --live")
+        return Conflict(f"tutor {entry.key.tutor} has no live policy; promote one first")
     return None
 
 
