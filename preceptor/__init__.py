@@ -12,4 +12,5 @@ _load, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 def __getattr__(name: str) -> object:
     with _global_state.preserved():
-        return _load(name)
+        globals()[name] = _load(name)  # so that later uses skip this function
+    return globals()[name]

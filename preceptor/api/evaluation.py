@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from preceptor.api.policies import as_dataset, as_policy
+from preceptor.api.policies import as_dataset, read_policy
 from preceptor_training.data.dataset import Dataset
 from preceptor_training.data.returning import Ids
 from preceptor_training.evaluation import evaluation
@@ -33,5 +33,5 @@ def evaluate(
         ids: Whether an id that training had too is the "same" student or a "different" one. With "auto",
             the call is refused where the data cannot tell.
     """
-    candidate, baseline = as_policy(policy), None if against is None else as_policy(against)
+    candidate, baseline = read_policy(policy), None if against is None else read_policy(against)
     return evaluation.evaluate(candidate, as_dataset(data), baseline, alpha, ids)

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from pathlib import Path
 from typing import get_args
 
 import pandas as pd
 
 from preceptor.api import global_state
-from preceptor.api.policies import as_dataset, check_seed, load_policy
+from preceptor.api.policies import as_dataset, check_count, check_seed, load_policy
 from preceptor.core.bundle import Bundle
 from preceptor.core.errors import InvalidInput
 from preceptor.core.options import option
@@ -92,8 +91,8 @@ def compare(
     from preceptor_training.comparison.comparison_report import comparison_report
 
     check_seed(seed)
-    _check_count("folds", folds, 2)
-    _check_count("jobs", 1 if jobs is None else jobs, 1)
+    check_count("folds", folds, 2)
+    check_count("jobs", 1 if jobs is None else jobs, 1)
     for name, value, kind in (
         ("demonstrations", demonstrations, SelectionRule),
         ("backend", backend, Backend),
@@ -122,13 +121,8 @@ def strategies(
     """
     from preceptor_training.comparison.strategy_report import strategy_report  # it loads torch
 
-    _check_count("seeds", seeds, 0)
+    check_count("seeds", seeds, 0)
     bundle = load_policy(policy) if isinstance(policy, str | Path) else policy
     if not isinstance(bundle, Bundle):
         raise InvalidInput(f"only a trained em-edm policy has strategies, not a {type(policy).__name__}")
     return StrategyDescription(strategy_report(bundle, as_dataset(data), seeds))
-
-
-def _check_count(name: str, value: int, least: int) -> None:
-    if not isinstance(value, Integral) or value < least:
-        raise InvalidInput(f"{option(name, value)} is not a whole number of at least {least}")

@@ -104,10 +104,10 @@ def predict(policy: PolicyLike | str | Path, data: Dataset | str | Path) -> pd.D
         A row for each of the dataset's, with its `student` and logged `action`, `p_ACTION` for each action,
         and the likeliest `cluster`.
     """
-    return prediction_table(as_policy(policy), as_dataset(data))
+    return prediction_table(read_policy(policy), as_dataset(data))
 
 
-def as_policy(policy: PolicyLike | str | Path) -> PolicyLike:
+def read_policy(policy: PolicyLike | str | Path) -> PolicyLike:
     if isinstance(policy, Dataset):
         raise InvalidInput("the policy comes first, and then the dataset")
     if isinstance(policy, str) and policy in RULES and not Path(policy).exists():
@@ -131,3 +131,8 @@ def as_dataset(data: object) -> Dataset:
 def check_seed(seed: int) -> None:
     if not isinstance(seed, Integral) or not 0 <= seed < 2**32:
         raise InvalidInput(f"{option('seed', seed)} is not a whole number from 0 to {2**32 - 1}")
+
+
+def check_count(name: str, value: int, least: int) -> None:
+    if not isinstance(value, Integral) or value < least:
+        raise InvalidInput(f"{option(name, value)} is not a whole number of at least {least}")

@@ -1,13 +1,11 @@
 """Simulated classes, whose students' true learning is known."""
 
 from dataclasses import dataclass, field
-from numbers import Integral
 from pathlib import Path
 
-from preceptor.api.policies import check_seed, load_policy
+from preceptor.api.policies import check_count, check_seed, load_policy
 from preceptor.core.bundle import MANIFEST_FILE
 from preceptor.core.errors import InvalidInput, some
-from preceptor.core.options import option
 from preceptor_training.data.dataset import Dataset
 from preceptor_training.simulation.choosers import ChooserLike, named
 from preceptor_training.simulation.playing import log_class, true_values
@@ -82,8 +80,7 @@ def _resolve(
     if world is None or not hasattr(world, "enrol"):
         name = getattr(tutor, "name", tutor)
         raise InvalidInput(f"the tutor to simulate is named by one of {some(list(WORLDS))}, not by {name!r}")
-    if not isinstance(students, Integral) or students < 1:
-        raise InvalidInput(f"{option('students', students)} is not a whole number of at least 1")
+    check_count("students", students, 1)
     check_seed(seed)
     if isinstance(policy, str):
         # A bundle called "random" is meant as a bundle, but a dataset called "students" is not.

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 import preceptor
+from preceptor.commands.evaluation import check_report_folder
 from preceptor.commands.learning import Seed
 
 commands = typer.Typer()
@@ -41,7 +42,7 @@ def compare(
     seed: Seed = 0,
 ) -> None:
     """Run the EM-EDM paper's protocol: which method best predicts held-out students' choices?"""
-    _check_out(out)
+    check_report_folder(out)
     result = preceptor.compare(
         dataset,
         _names(methods),
@@ -66,17 +67,9 @@ def strategies(
     ] = 2,
 ) -> None:
     """Describe the strategies in an em-edm bundle, as a dataset's students follow them."""
-    _check_out(out)
+    check_report_folder(out)
     result = preceptor.strategies(bundle, dataset, seeds=seeds)
     print(result.summary, f"Wrote {result.save(out)}", sep="\n")
-
-
-def _check_out(out: Path) -> None:
-    """Refuse a folder that the report could not replace, before any time is spent on training."""
-    from preceptor.core.outputs import check_replaceable
-    from preceptor_training.reports.report import REPORT_FILES
-
-    check_replaceable(out, REPORT_FILES)
 
 
 def _names(listed: str | None) -> list[str]:

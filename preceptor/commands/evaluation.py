@@ -11,6 +11,14 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON."
 ReportFolder = Annotated[Path | None, typer.Option(help="A folder for an HTML report and CSV tables.")]
 
 
+def check_report_folder(out: Path) -> None:
+    """Refuse a folder that the report could not replace, before any time is spent on the work."""
+    from preceptor.core.outputs import check_replaceable
+    from preceptor_training.reports.report import REPORT_FILES
+
+    check_replaceable(out, REPORT_FILES)
+
+
 @commands.command()
 def evaluate(
     bundle: Path,
@@ -27,12 +35,10 @@ def evaluate(
 ) -> None:
     """Estimate from a log whether a policy is better, on students whom it has not seen."""
     import preceptor
-    from preceptor.core.outputs import check_replaceable
     from preceptor_training.progress import say
-    from preceptor_training.reports.report import REPORT_FILES
 
     if out:
-        check_replaceable(out, REPORT_FILES)
+        check_report_folder(out)
     result = preceptor.evaluate(bundle, dataset, against, ids=ids)
     if out:
         say(f"Wrote {result.save(out)}")
